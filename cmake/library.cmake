@@ -18,10 +18,6 @@ target_compile_options(stepbox_api PRIVATE ${stepbox_warnings})
 target_link_libraries(stepbox_api PUBLIC stepbox_host ${CMAKE_DL_LIBS})
 target_compile_definitions(stepbox_api PRIVATE STEPBOX_BUILD_PYTHON="${Python_EXECUTABLE}"
                                                STEPBOX_RUNTIME_FOLDER="${runtime_folder}")
-# As one unit it compiles faster, but clang-tidy needs a command for each file.
-if(NOT STEPBOX_TESTS)
-  set_target_properties(stepbox_api PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-endif()
 
 # Shared, so that the layers below stay out of a host's sight.
 add_library(stepbox SHARED)

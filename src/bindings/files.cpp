@@ -11,7 +11,7 @@ namespace {
 std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 template <class Action>
-void call(Action action) {
+void file_call(Action action) {
   try {
     without_gil(action);
   } catch (const host::FileError& fault) {
@@ -28,24 +28,24 @@ void call(Action action) {
 }  // namespace
 
 void write_file(host::Session& session, const nb::bytes& path, const nb::bytes& data) {
-  call([&, path = view(path), data = view(data)] { session.write_file(path, data); });
+  file_call([&, path = view(path), data = view(data)] { session.write_file(path, data); });
 }
 
 nb::object read_file(host::Session& session, const nb::bytes& path) {
   std::optional<host::FileReader> file;
-  call([&, path = view(path)] { file = session.open_file(path); });
+  file_call([&, path = view(path)] { file = session.open_file(path); });
   nb::object data = nb::steal(
       py::Ref::own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(file->size())))
           .release());
   const std::span buffer(PyBytes_AS_STRING(data.ptr()), file->size());
   std::size_t count = 0;
-  call([&] { count = file->read(buffer); });
+  file_call([&] { count = file->read(buffer); });
   return count == buffer.size() ? data : nb::bytes(buffer.data(), count);
 }
 
 nb::list list_files(host::Session& session) {
   std::vector<std::string> paths;
-  call([&] { paths = session.list_files(); });
+  file_call([&] { paths = session.list_files(); });
   nb::list list;
   for (const std::string& path : paths) list.append(nb::bytes(path.data(), path.size()));
   return list;

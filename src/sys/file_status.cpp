@@ -14,7 +14,6 @@ namespace stepbox::sys {
 namespace {
 
 constexpr std::int64_t kSecond = 1'000'000'000;
-constexpr std::uint64_t kStatBlock = 512;
 constexpr int kLongestTickMilliseconds = 12;
 
 std::int64_t nanoseconds(const statx_timestamp& time) {

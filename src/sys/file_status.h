@@ -8,7 +8,12 @@
 #include <optional>
 #include <string>
 
+#include "sys/fd.h"
+
 namespace stepbox::sys {
+
+// The unit in which stat counts blocks.
+inline constexpr std::uint64_t kStatBlock = 512;
 
 struct FileId {
   std::uint64_t device = 0;
@@ -53,6 +58,9 @@ struct FileStatus {
 
 std::optional<FileStatus> status_at(int folder, const char* name, int flags = AT_SYMLINK_NOFOLLOW);
 inline std::optional<FileStatus> status_of(int fd) { return status_at(fd, "", AT_EMPTY_PATH); }
+inline std::optional<FileStatus> status_of(const Fd& fd) {
+  return fd ? status_of(fd.get()) : std::nullopt;
+}
 
 // Empty if it is no link.
 std::string read_link(int folder, const char* name);

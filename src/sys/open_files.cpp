@@ -42,7 +42,7 @@ bool strip_deleted(std::string& path) {
 std::optional<OpenDescriptor> describe(pid_t pid, int folder, const char* name) {
   // Status and path come from one descriptor of ours, since the process may swap its own.
   const Fd handle(::openat(folder, name, O_PATH | O_CLOEXEC));
-  const auto status = handle ? status_of(handle.get()) : std::nullopt;
+  const auto status = status_of(handle);
   if (!status) return {};
   OpenDescriptor descriptor{static_cast<int>(std::strtol(name, nullptr, 10)), *status};
   if (!status->is_file() && !status->is_folder()) return descriptor;

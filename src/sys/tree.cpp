@@ -18,7 +18,6 @@ namespace stepbox::sys {
 namespace {
 
 constexpr std::uint64_t kBlock = kLeastEntrySize;
-constexpr std::uint64_t kStatBlock = 512;
 constexpr std::uint64_t kLargeFile = 64 * kBlock;
 constexpr std::uint64_t kMountRoot = 0x2000;  // STATX_ATTR_MOUNT_ROOT, which older headers lack.
 

@@ -169,7 +169,7 @@ void fork_worker(const confine::Plan& plan, wire::LinkEnds link) {
   PyOS_AfterFork_Parent();
 }
 
-void serve() {
+void serve_launches() {
   wire::FrameReader reader;
   const auto first = wire::receive_frame(reader, wire::kHostSocketFd);
   if (!first) return;
@@ -204,7 +204,7 @@ void serve_as_template() {
   // Or warnings and stack dumps would show the script that called us.
   stepbox_forget_stack();
   try {
-    serve();
+    serve_launches();
     ::_exit(0);
   } catch (const py::Error&) {
     PyErr_Print();

@@ -144,7 +144,7 @@ std::shared_ptr<EventHandler> Supervisor::take_due_handler(sys::Instant now) {
 
 void Supervisor::hear_of_suspension(sys::Instant now) {
   while (const auto since = suspension_->take_report(now)) {
-    for (std::uint64_t id = 0; const auto handler = first_after(id); id = handler->id_) {
+    for (auto handler = first_after(0); handler; handler = first_after(handler->id_)) {
       guarded(*handler, [&] { handler->on_resumed(*since, now); });
     }
   }

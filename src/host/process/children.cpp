@@ -25,7 +25,7 @@ constexpr std::uint64_t kMostUnreaped = 512;
 constexpr auto kCatchUpPeriod = 1ms;
 constexpr int kCatchUpScans = 20;
 // A process that has SIGKILL pending runs no more code, so a longer wait would gain little.
-constexpr auto kExitWait = 2s;
+constexpr auto kChildrenExitWait = 2s;
 
 // A host that is short of descriptors must not take a process for gone.
 std::optional<sys::ProcessFacts> facts_of(pid_t pid) {
@@ -350,7 +350,7 @@ bool Children::scan_finds_none(bool for_good) {
 
 void Children::end_all(bool for_good) {
   kill();
-  const sys::Instant deadline = sys::Clock::now() + kExitWait;
+  const sys::Instant deadline = sys::Clock::now() + kChildrenExitWait;
   while (may_exist() && !scan_finds_none(for_good) && sys::Clock::now() < deadline) {
     std::this_thread::sleep_for(kCatchUpPeriod);
   }

@@ -14,7 +14,7 @@ enum Tag { kControl, kWorkerEnded };
 // Per wake-up, so that a flood from one worker cannot keep the thread from the others.
 constexpr int kNoticesAtOnce = 8;
 constexpr auto kProgressWait = 75ms;
-constexpr auto kExitWait = 1s;
+constexpr auto kWorkerExitWait = 1s;
 
 std::string no_checkpoint(const std::string& reason) {
   return "No checkpoint could be taken before this step (" + reason +
@@ -224,7 +224,7 @@ Ending Monitor::end(bool answered, std::optional<std::uint64_t> memory_limit) {
   lock.unlock();
   // Or a file that it was just making would be laid to the next step.
   if (ending.lost_worker && ending.stop->cause == Cause::kDisk) {
-    await_killed_worker(sys::Clock::now() + kExitWait);
+    await_killed_worker(sys::Clock::now() + kWorkerExitWait);
   }
   return ending;
 }

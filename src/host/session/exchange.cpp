@@ -20,7 +20,7 @@ constexpr auto kPausePeriod = 100ms;
 constexpr std::size_t kMaxOpenCalls = 256;
 // About what one item of a value takes as a Python object.
 constexpr std::uint64_t kItemSize = 64;
-constexpr std::size_t kMaxWarnings = 10;
+constexpr std::size_t kMaxEarlyWarnings = 10;
 // Room for an Opaque's text, however small value_size is.
 constexpr std::uint64_t kBodySlack = std::uint64_t{1} << 20;
 
@@ -210,7 +210,7 @@ void Exchange::take_display(const wire::Frame& frame) {
 }
 
 void Exchange::take_warning(const wire::Warning& warning) {
-  if (warnings_.size() == kMaxWarnings) throw wire::Malformed("too many warnings");
+  if (warnings_.size() == kMaxEarlyWarnings) throw wire::Malformed("too many warnings");
   warnings_.push_back(valid_utf8(warning.text));
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::uint64_t kLeastCopyBudget = std::uint64_t{1} << 30;
 // A killed worker takes that long only if it is stuck in a file system.
-constexpr std::chrono::seconds kExitWait{10};
+constexpr std::chrono::seconds kWriterExitWait{10};
 constexpr std::chrono::milliseconds kCatchUpDelay{2};
 
 SessionFiles::Settings file_settings(Pool& pool, const SessionSettings& settings,
@@ -76,7 +76,7 @@ void FileKeeper::restore(bool standby_resumes) {
   repairs_ = {};
   restore_fault_.reset();
   if (is_in_request_ && files_->covers_any()) {
-    const bool has_exited = monitor_.await_killed_worker(sys::Clock::now() + kExitWait);
+    const bool has_exited = monitor_.await_killed_worker(sys::Clock::now() + kWriterExitWait);
     try {
       Restoration done = files_->restore(standby_resumes ? monitor_.standby_pid() : 0, has_exited);
       restored_text_ = describe_restored_files(done);

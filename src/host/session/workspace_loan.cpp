@@ -12,7 +12,7 @@ namespace {
 
 using Status = LentWorkspace::Status;
 
-constexpr std::chrono::seconds kExitWait{30};
+constexpr std::chrono::seconds kForkExitWait{30};
 
 // Its last thread has left the code for good. Freeing its memory then takes much longer.
 bool is_exiting(pid_t pid) {
@@ -39,7 +39,7 @@ void WorkspaceLoan::note_worker(pid_t worker) {
 }
 
 WorkspaceLoan::~WorkspaceLoan() {
-  const sys::Instant deadline = sys::Clock::now() + kExitWait;
+  const sys::Instant deadline = sys::Clock::now() + kForkExitWait;
   try {
     const bool has_exited = !pidfd_ ||
                             workspace_->spinner.wait_for([&] { return is_exiting(worker_); }) ||

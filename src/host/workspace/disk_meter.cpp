@@ -15,7 +15,7 @@ constexpr auto kSlice = 1ms;
 constexpr auto kWholeWalk = 24h;
 constexpr auto kCheapWalk = 200us;
 // Routine walks take at most one part in this many of the time.
-constexpr int kRestFactor = 20;
+constexpr int kWalkRestFactor = 20;
 // Steps this close together leave the host no time to fill the folder.
 constexpr auto kBackToBack = 2ms;
 
@@ -54,7 +54,7 @@ void DiskMeter::start_walk_if_due() {
         drop(counters_at_walk_.free_bytes, now.free_bytes) +
         (drop(counters_at_walk_.free_inodes, now.free_inodes) * sys::kLeastEntrySize);
     const bool may_be_near = size_ + 2 * taken >= ceiling();
-    const bool rested = last_look_ - walk_ended_ >= kRestFactor * walk_cost_;
+    const bool rested = last_look_ - walk_ended_ >= kWalkRestFactor * walk_cost_;
     if (walk_cost_ > kCheapWalk && !may_be_near && !rested) return;
   }
   counters_at_walk_ = now;

@@ -57,9 +57,9 @@ struct Place {
 
 // Goes one name at a time, and follows links by hand. ".." in a link is never given to the kernel,
 // where it would lead out of a folder that has just been moved.
-class Resolver {
+class PathResolver {
  public:
-  Resolver(const RootFolder& root, std::string_view path)
+  PathResolver(const RootFolder& root, std::string_view path)
       : root_(root), given_(path), ahead_(checked_names(path)), top_(root.open()) {
     if (!top_) throw FileError(errno, given_);
     go_to("");
@@ -79,7 +79,7 @@ class Resolver {
         throw FileError(errno, given_);
       }
       sys::Fd entry(::openat(folder_.get(), name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-      const auto status = entry ? sys::status_of(entry.get()) : std::nullopt;
+      const auto status = sys::status_of(entry);
       if (!status && (errno != ENOENT || !ahead_.empty())) throw FileError(errno, given_);
       if (status && S_ISLNK(status->mode)) {
         follow(sys::read_link(entry.get(), ""));
@@ -152,7 +152,7 @@ FileError::FileError(int number, std::string_view path, const std::string& reaso
       reason_(reason.empty() ? code().message() : reason) {}
 
 FileReader::FileReader(const RootFolder& root, std::string_view path) : path_(path) {
-  const Place place = Resolver(root, path).resolve(false);
+  const Place place = PathResolver(root, path).resolve(false);
   if (!place.entry) throw FileError(ENOENT, path);
   require_regular(place, path);
   file_ = sys::open_regular(place.entry.get(), O_RDONLY);
@@ -168,7 +168,7 @@ std::size_t FileReader::read(std::span<char> buffer) const {
 }
 
 std::string replace_file(const RootFolder& root, std::string_view path, std::string_view content) {
-  const Place place = Resolver(root, path).resolve(true);
+  const Place place = PathResolver(root, path).resolve(true);
   if (place.entry) require_regular(place, path);
   const int folder = place.folder.get();
   const std::string scratch = sys::scratch_name();

@@ -13,7 +13,7 @@ namespace stepbox::host {
 namespace {
 
 constexpr std::size_t kSmallWorkspace = 200;
-constexpr std::ptrdiff_t kMaxDepth = 64;
+constexpr std::ptrdiff_t kMaxIndexedDepth = 64;
 constexpr std::uint32_t kNameEvents = IN_CREATE | IN_DELETE | IN_MOVE;
 
 // The paths inside a folder sort from its own plus "/" up to this.
@@ -155,12 +155,12 @@ void FileIndex::scan_pending(int root) {
 
 // Returns whether the index now has all that the folder holds.
 bool FileIndex::scan(int root, const std::string& folder) {
-  if (std::ranges::count(folder, '/') >= kMaxDepth) return false;
+  if (std::ranges::count(folder, '/') >= kMaxIndexedDepth) return false;
   const sys::Fd parent = sys::find_folder(root, sys::parent_of(folder));
   const sys::Fd fd =
       parent ? sys::open_for_listing(parent.get(), folder.empty() ? "." : sys::name_of(folder))
              : sys::Fd();
-  const auto status = fd ? sys::status_of(fd.get()) : std::nullopt;
+  const auto status = sys::status_of(fd);
   needs_scan_ |= !status && (errno == EMFILE || errno == ENFILE || folder.empty());
   if (!status || status->id.device != device_ || !watch(fd.get(), folder)) return false;
 

@@ -11,10 +11,6 @@ namespace {
 // A mapped file of up to this size is compared before each step, in case the host writes to it.
 constexpr std::uint64_t kCheapToCompare = std::uint64_t{1} << 20;
 
-std::optional<sys::FileStatus> status_of(const sys::Fd& handle) {
-  return handle ? sys::status_of(handle.get()) : std::nullopt;
-}
-
 std::string main_of(const std::string& path) { return std::string(main_file_of(path)); }
 
 bool is_folder(const std::optional<Entry>& entry) { return entry && entry->status.is_folder(); }
@@ -111,7 +107,7 @@ void FileRollback::save_held_files(int root, bool is_shared) {
                                                    (file.has_writable_mapping() && may_be_written),
                                    .keeps_link = file.has_name});
     }
-    file.status = status_of(handle).value_or(file.status);
+    file.status = sys::status_of(handle).value_or(file.status);
     // With no copy to compare, only its time can show that the step has changed it.
     if (!copies_.has(file.status.id)) sys::await_next_tick(file.status.changed);
   }
@@ -184,7 +180,7 @@ Failures FileRollback::judge_held_files(int root, pid_t standby, Failures& doubt
     const NotRestored reason = !file.is_inside                        ? NotRestored::kOutside
                                : copies_.is_too_large(file.status.id) ? NotRestored::kTooLarge
                                                                       : NotRestored::kFailed;
-    const auto now = status_of(file.find(root, standby));
+    const auto now = sys::status_of(file.find(root, standby));
     const auto change = file.has_name ? log_.changes.find(file.path) : log_.changes.end();
     if ((change != log_.changes.end() && change->second.was_written) ||
         (now ? !now->has_content_of(file.status) : file.status.id.device != 0)) {
@@ -245,7 +241,7 @@ void FileRollback::settle_held_files(int root, pid_t standby, const RestorePlan&
   std::map<sys::FileId, std::string> moved;
   for (const auto& [path, target] : plan) {
     if (standby == 0 || !target.entry || result.failures.contains(path)) continue;
-    const auto now = status_of(sys::find_entry(root, path));
+    const auto now = sys::status_of(sys::find_entry(root, path));
     if (now && now->id != target.entry->status.id) {
       moved.emplace(target.entry->status.id, folder_.root().path() + "/" + path);
     }

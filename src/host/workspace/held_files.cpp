@@ -20,10 +20,6 @@ sys::Fd find_by_name(int root, const HeldFile& file) {
   return sys::Fd(::open(file.path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
 }
 
-std::optional<sys::FileStatus> status_of(const sys::Fd& handle) {
-  return handle ? sys::status_of(handle.get()) : std::nullopt;
-}
-
 bool is_memory_file(const sys::OpenDescriptor& descriptor) {
   return descriptor.path.starts_with("/memfd:");
 }
@@ -53,7 +49,7 @@ bool HeldFile::is(const sys::FileId& id) const {
 
 sys::Fd HeldFile::find(int root, pid_t holder) const {
   const auto is_this = [&](const sys::Fd& handle) {
-    const auto found = status_of(handle);
+    const auto found = sys::status_of(handle);
     return found && found->id == status.id;
   };
   if (holder != 0 && !descriptors.empty()) {
@@ -97,7 +93,7 @@ std::optional<std::vector<HeldFile>> list_held_files(pid_t pid, const RootFolder
     HeldFile file = at_path(root, mapping.path);
     // Shared memory with no file shows as a deleted one, such as /dev/zero.
     if (!file.is_inside && (!mapping.writes() || mapping.is_deleted)) continue;
-    const auto status = status_of(find_by_name(top.get(), file));
+    const auto status = sys::status_of(find_by_name(top.get(), file));
     file.has_name = status && status->id.inode == mapping.inode;
     if (file.has_name && !status->is_file()) continue;
     file.status = file.has_name ? *status : sys::FileStatus{{.inode = mapping.inode}, S_IFREG};

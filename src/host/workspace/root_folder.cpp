@@ -14,7 +14,7 @@ RootFolder::RootFolder(const std::string& path) {
 
 sys::Fd RootFolder::open() const {
   sys::Fd folder(::open(path_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  const auto status = folder ? sys::status_of(folder.get()) : std::nullopt;
+  const auto status = sys::status_of(folder);
   if (!status) return {};
   // Its owner may have made the folder anew.
   if (status->id == id_ ||

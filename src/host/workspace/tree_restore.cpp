@@ -153,7 +153,7 @@ class Restorer {
                        : ::linkat(from.get(), sys::name_of(path), folder, name, 0)) == 0;
     }
     const auto link = [&](const sys::Fd& handle) {
-      const auto status = handle ? sys::status_of(handle.get()) : std::nullopt;
+      const auto status = sys::status_of(handle);
       return status && status->id == id &&
              ::linkat(AT_FDCWD, sys::path_of_descriptor(handle.get()).c_str(), folder, name,
                       AT_SYMLINK_FOLLOW) == 0;
@@ -172,7 +172,7 @@ class Restorer {
     if (S_ISLNK(wanted.mode)) return;
     const sys::Fd handle(
         ::openat(folder_of(path), sys::name_of(path), O_PATH | O_NOFOLLOW | O_CLOEXEC));
-    const auto status = handle ? sys::status_of(handle.get()) : std::nullopt;
+    const auto status = sys::status_of(handle);
     if (!status || status->type() != wanted.type()) return fail(path);
     if (wanted.is_file() && copies_.has(wanted.id)) {
       if (!copies_.put_back(wanted.id, handle.get(), target.must_compare)) fail(path);

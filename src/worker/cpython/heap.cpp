@@ -12,7 +12,7 @@ namespace {
 
 // Facts of pymalloc. Only speed depends on them.
 constexpr std::size_t kSizeStep = 16;
-constexpr std::size_t kLargestSmallObject = 512;
+constexpr std::size_t kLargestPooledSize = 512;
 constexpr std::uintptr_t kPoolSize = 16 << 10;
 constexpr std::uintptr_t kPoolHeaderSize = 48;
 constexpr std::size_t kMostPluggedPerSize = 64 << 10;
@@ -28,7 +28,7 @@ void plug_pools(std::size_t size) {
 }  // namespace
 
 void tidy_heaps() {
-  for (std::size_t size = kSizeStep; size <= kLargestSmallObject; size += kSizeStep) {
+  for (std::size_t size = kSizeStep; size <= kLargestPooledSize; size += kSizeStep) {
     plug_pools(size);
   }
 #ifdef __GLIBC__

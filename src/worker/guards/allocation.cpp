@@ -11,21 +11,21 @@ namespace {
 
 // Python's object allocator passes larger requests on to the raw one.
 constexpr std::size_t kLargestSmallObject = 512;
-constexpr auto kRelaxed = std::memory_order_relaxed;
 
-std::atomic<std::size_t> memory_limit = SIZE_MAX;
+std::atomic<std::size_t> largest_allocation = SIZE_MAX;
 std::atomic<std::size_t> mark_size = SIZE_MAX;
 std::atomic<bool (*)(std::size_t)> is_wanted = nullptr;
 std::atomic<void*> marked = nullptr;
 
 bool admit(std::size_t size) {
-  if (size <= memory_limit.load(kRelaxed)) return true;
+  if (size <= largest_allocation.load(std::memory_order_relaxed)) return true;
   report_limit(wire::InnerLimit::kAllocation, size);
   return false;
 }
 
 void forget(void* block) {
-  if (marked.load(kRelaxed) == block) marked.store(nullptr, kRelaxed);
+  if (marked.load(std::memory_order_relaxed) == block)
+    marked.store(nullptr, std::memory_order_relaxed);
 }
 
 template <PyMemAllocatorDomain Domain>
@@ -37,8 +37,8 @@ void watch() {
   watched.malloc = [](void* context, std::size_t size) {
     void* block = admit(size) ? plain.malloc(context, size) : nullptr;
     if (size >= mark_size.load(std::memory_order_acquire) && block != nullptr &&
-        is_wanted.load(kRelaxed)(size)) {
-      marked.store(block, kRelaxed);
+        is_wanted.load(std::memory_order_relaxed)(size)) {
+      marked.store(block, std::memory_order_relaxed);
     }
     return block;
   };
@@ -61,16 +61,16 @@ void watch() {
 void install_allocation_watch() { watch<PYMEM_DOMAIN_RAW>(); }
 
 void limit_allocations(std::optional<std::uint64_t> memory) {
-  memory_limit.store(memory.value_or(SIZE_MAX), kRelaxed);
+  largest_allocation.store(memory.value_or(SIZE_MAX), std::memory_order_relaxed);
 }
 
 void mark_blocks(std::size_t size, bool (*wanted)(std::size_t size)) {
   if (size <= kLargestSmallObject)
     watch<PYMEM_DOMAIN_OBJ>();  // Otherwise small objects pay nothing.
-  is_wanted.store(wanted, kRelaxed);
+  is_wanted.store(wanted, std::memory_order_relaxed);
   mark_size.store(size, std::memory_order_release);
 }
 
-void* marked_block() { return marked.load(kRelaxed); }
+void* marked_block() { return marked.load(std::memory_order_relaxed); }
 
 }  // namespace stepbox::worker::guards

@@ -19,7 +19,7 @@ py::Ref compile_again(PyObject* code) {
 }
 
 // A plain str or bytes, which cannot change later. Empty if `source` is no text.
-py::Ref text_of(PyObject* source) {
+py::Ref source_text(PyObject* source) {
   if (PyUnicode_Check(source)) return py::Ref::own(PyUnicode_FromObject(source));
   return PyObject_CheckBuffer(source) != 0 ? py::Ref::own(PyBytes_FromObject(source)) : py::Ref();
 }
@@ -48,7 +48,7 @@ struct Runner {
   // Empty if `given` is to run as it is.
   static py::Ref guarded(PyObject* given) {
     if (PyCode_Check(given)) return compile_again(given);
-    py::Ref text = text_of(given);
+    py::Ref text = source_text(given);
     if (!text) return {};
     if (Start == Py_eval_input) text = without_indent(text);
     PyCompilerFlags inherited{0, PY_MINOR_VERSION};
@@ -101,7 +101,7 @@ PyObject* compile(PyObject* module, PyObject* const* arguments, Py_ssize_t count
         optimize ? static_cast<int>(PyLong_AsLong(optimize.get())) : -1};
     // The caller may go on to change its tree or buffer.
     source.text = syntax::is_node(source.text.get()) ? syntax::copy_of(source.text)
-                                                     : text_of(source.text.get());
+                                                     : source_text(source.text.get());
     if (!needs_hooks(source)) {
       adopt_plain(plain, source);
       return plain;

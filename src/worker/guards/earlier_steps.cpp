@@ -70,7 +70,7 @@ bool count_event(PyFrameObject* frame, int event) {
          (opcode == FOR_ITER || opcode == GET_ANEXT || count_while_turn(traced.turns[target]));
 }
 
-int trace(PyObject* /*self*/, PyFrameObject* frame, int event, PyObject* /*detail*/) {
+int count_traced_line(PyObject* /*self*/, PyFrameObject* frame, int event, PyObject* /*detail*/) {
   if (event != PyTrace_CALL && event != PyTrace_LINE) return 0;
   PyObject* passed = py::entry_point(
       [&] { return py::Ref::borrow(count_event(frame, event) ? Py_None : nullptr); });
@@ -133,12 +133,12 @@ void update_earlier_code(bool ticks) {
     if (PyFunction_Check(object.get())) recompiler.update(object);
     generators_lack_ticks |= ticks && is_generator_without_ticks(object);
   }
-  if (generators_lack_ticks) PyEval_SetTrace(trace, nullptr);
+  if (generators_lack_ticks) PyEval_SetTrace(count_traced_line, nullptr);
 }
 
 void stop_tracing() {
   if (!generators_lack_ticks) return;
-  if (PyThreadState_Get()->c_tracefunc == trace) PyEval_SetTrace(nullptr, nullptr);
+  if (PyThreadState_Get()->c_tracefunc == count_traced_line) PyEval_SetTrace(nullptr, nullptr);
   traced_frames.clear();
 }
 

@@ -13,9 +13,9 @@ namespace {
 using check::IntOperation;
 using FastFunction = PyObject*(PyObject*, PyObject* const*, Py_ssize_t);
 
-constexpr std::uint64_t kOff = UINT64_MAX;
+constexpr std::uint64_t kAnySize = UINT64_MAX;
 
-std::uint64_t limit = kOff;
+std::uint64_t limit = kAnySize;
 PyNumberMethods plain_int;
 PyCFunction plain_factorial = nullptr;
 FastFunction* plain_perm = nullptr;
@@ -48,7 +48,7 @@ template <class Compute>
 [[gnu::noinline]] PyObject* estimated(PyObject* left, PyObject* right, IntOperation operation,
                                       Compute compute) {
   return py::entry_point([&] {
-    if (limit != kOff) require_fit(operation, left, right);
+    if (limit != kAnySize) require_fit(operation, left, right);
     return py::Ref::own(compute(left, right));
   });
 }
@@ -103,7 +103,7 @@ void wrap_methods(std::initializer_list<const char*> names, Function* wrapper) {
 // On the way to a result that fits, `math` may make a larger product. It never releases the GIL.
 class Unlimited {
  public:
-  Unlimited() : saved_(std::exchange(limit, kOff)) {}
+  Unlimited() : saved_(std::exchange(limit, kAnySize)) {}
   Unlimited(const Unlimited&) = delete;
   Unlimited& operator=(const Unlimited&) = delete;
   ~Unlimited() { limit = saved_; }
@@ -113,7 +113,7 @@ class Unlimited {
 };
 
 PyObject* factorial(PyObject* module, PyObject* n) {
-  if (limit == kOff || PyIndex_Check(n) == 0) return plain_factorial(module, n);
+  if (limit == kAnySize || PyIndex_Check(n) == 0) return plain_factorial(module, n);
   return py::entry_point([&] {
     const py::Ref number = py::Ref::own(PyNumber_Index(n));
     require_fit(IntOperation::kFactorial, number.get(), nullptr);
@@ -128,7 +128,7 @@ PyObject* selection(PyObject* module, PyObject* const* arguments, Py_ssize_t cou
   if (kOrdered && (count == 1 || (count == 2 && arguments[1] == Py_None))) {
     return factorial(module, arguments[0]);
   }
-  if (limit == kOff || count != 2) return plain(module, arguments, count);
+  if (limit == kAnySize || count != 2) return plain(module, arguments, count);
   return py::entry_point([&] {
     const py::Ref n = py::Ref::own(PyNumber_Index(arguments[0]));
     const py::Ref k = py::Ref::own(PyNumber_Index(arguments[1]));
@@ -160,7 +160,7 @@ void install_int_size() {
 }
 
 void limit_int_size(std::optional<std::uint64_t> bits) {
-  limit = bits.value_or(kOff);
+  limit = bits.value_or(kAnySize);
   limit_hot_products(bits);
 }
 

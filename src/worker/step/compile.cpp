@@ -16,8 +16,6 @@ namespace {
 using guards::compile_plain;
 
 // More than this would bury the step's own output.
-constexpr std::size_t kMaxWarnings = 10;
-constexpr std::size_t kMaxFindings = 1000;
 
 // What earlier steps have imported from __future__. It stays in force, as in a REPL.
 int future_flags = 0;

@@ -13,6 +13,10 @@ namespace stepbox::worker {
 // Where compiled code leaves the step's value, in its globals. The caller takes it out again.
 inline constexpr const char* kValueName = "<value>";
 
+// The most that one reply to the host carries.
+inline constexpr std::size_t kMaxWarnings = 10;
+inline constexpr std::size_t kMaxFindings = 1000;
+
 struct Refusal {
   std::string kind;  // "policy" or "int_size".
   std::string type;  // The exception's class name.

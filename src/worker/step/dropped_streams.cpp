@@ -52,7 +52,7 @@ bool flush_if_output(PyObject* file) {
 }
 
 template <std::size_t Index>
-void watch(const py::Ref& io) {
+void watch_layer(const py::Ref& io) {
   Layer& layer = layers[Index];
   layer.type = reinterpret_cast<PyTypeObject*>(io.attribute(layer.type_name).release());
   layer.plain_finalize = std::exchange(layer.type->tp_finalize, [](PyObject* file) {
@@ -64,9 +64,9 @@ void watch(const py::Ref& io) {
 
 void keep_output_open() {
   const py::Ref io = py::import("_io");
-  watch<0>(io);
-  watch<1>(io);
-  watch<2>(io);
+  watch_layer<0>(io);
+  watch_layer<1>(io);
+  watch_layer<2>(io);
   is_kept_open = true;
 }
 

@@ -26,7 +26,6 @@
 namespace stepbox::worker {
 namespace {
 
-constexpr std::size_t kMaxFindings = 1000;
 constexpr std::size_t kMaxFindingSize = 800;
 
 // For the next step's report.

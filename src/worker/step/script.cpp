@@ -42,7 +42,7 @@ Program* kept = nullptr;
 ScriptSetting* setting = nullptr;
 bool is_running = false;
 
-void set_up(const Session& session, const wire::Script& script) {
+void set_up_script(const Session& session, const wire::Script& script) {
   if (setting != nullptr && setting->suits(script)) return;
   leave_script_setting();
   setting = new ScriptSetting(script, session.globals);
@@ -201,7 +201,7 @@ Reply compile_script(const Session& session, const wire::Script& script, std::st
   const py::Ref none = py::Ref::borrow(Py_None);
   catcher.attribute("__exit__")(none, none, none);
   if (PyList_GET_SIZE(warnings.get()) > 0) kept->compiled = {};
-  set_up(session, script);
+  set_up_script(session, script);
   return reply;
 }
 
@@ -210,7 +210,7 @@ void run_script(Session& session, const wire::Script& script, std::string_view s
     delete std::exchange(kept, new Program(script, source));
   }
   set_script_file(kept->filename, script.step);
-  set_up(session, script);
+  set_up_script(session, script);
   is_running = true;
   expect_exit(hand_in);
   let_output_close();
@@ -224,7 +224,7 @@ void leave_script_setting() {
 
 void warm_up_scripts(const Session& session) {
   guest_function("step.script", "warm_up")();
-  set_up(session, {.folder = "/", .name = "main.py"});
+  set_up_script(session, {.folder = "/", .name = "main.py"});
   flush_standard_streams();
   setting->shutdown().would_be_noticed();
   leave_script_setting();

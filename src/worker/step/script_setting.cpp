@@ -10,7 +10,7 @@ namespace stepbox::worker {
 namespace {
 
 // Returns what was there. An empty `value` removes the name.
-py::Ref exchange(PyObject* dict, const char* name, const py::Ref& value) {
+py::Ref replace_item(PyObject* dict, const char* name, const py::Ref& value) {
   py::Ref old = py::Ref::borrow(PyDict_GetItemString(dict, name));
   if (value) {
     py::check(PyDict_SetItemString(dict, name, value.get()));
@@ -66,14 +66,14 @@ ScriptSetting::ScriptSetting(const wire::Script& script, const py::Ref& variable
   const py::Ref names = guest_function("step.script", "special_names")(script_filename(script));
   old_path_ = exchange_in_sys("path", path_that_starts_with(folder_));
   old_arguments_ = exchange_in_sys("argv", arguments_of(script));
-  final_answer_ = exchange(PyEval_GetBuiltins(), "final_answer", {});
+  final_answer_ = replace_item(PyEval_GetBuiltins(), "final_answer", {});
   // Before __main__ is made, which the collector has to see.
   shutdown_.emplace();
   const py::Ref main = py::Ref::own(PyModule_New("__main__"));
   globals_ = py::Ref::borrow(PyModule_GetDict(main.get()));
   py::check(PyDict_Update(globals_.get(), variables.get()));
   py::check(PyDict_Update(globals_.get(), names.get()));
-  old_main_ = exchange(PyImport_GetModuleDict(), "__main__", main);
+  old_main_ = replace_item(PyImport_GetModuleDict(), "__main__", main);
 }
 
 bool ScriptSetting::suits(const wire::Script& script) const {
@@ -84,8 +84,8 @@ bool ScriptSetting::suits(const wire::Script& script) const {
 void ScriptSetting::undo() const {
   exchange_in_sys("path", old_path_);
   exchange_in_sys("argv", old_arguments_);
-  exchange(PyEval_GetBuiltins(), "final_answer", final_answer_);
-  exchange(PyImport_GetModuleDict(), "__main__", old_main_);
+  replace_item(PyEval_GetBuiltins(), "final_answer", final_answer_);
+  replace_item(PyImport_GetModuleDict(), "__main__", old_main_);
 }
 
 py::Ref ScriptSetting::enter() {

@@ -18,7 +18,6 @@ namespace {
 
 // A last value is there to be shown. One that is wanted whole is a final answer or a variable.
 constexpr std::uint64_t kMaxLastValue = std::uint64_t{8} << 20;
-constexpr std::size_t kMaxWarnings = 10;
 
 bool defines_code(PyObject* code) {
   PyObject* constants = reinterpret_cast<PyCodeObject*>(code)->co_consts;
