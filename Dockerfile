@@ -1,4 +1,4 @@
-# stepbox serve. docs/server.md says how to run it.
+# stepbox serve. docs/guides/server.md says how to run it.
 
 ARG PYTHON=3.13
 

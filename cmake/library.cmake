@@ -1,4 +1,4 @@
-# The library for C++ hosts, and all that `cmake --install` gives them. docs/cpp.md is its manual.
+# The library for C++ hosts, and all that `cmake --install` gives them. See docs/guides/cpp.md.
 
 if(NOT TARGET _worker)
   include(cmake/worker.cmake)

@@ -1,4 +1,4 @@
-# docs/performance.md explains the benchmark. ARGS="steps sessions" runs some groups of rows.
+# See docs/reference/performance.md. ARGS="steps sessions" runs some groups of rows.
 
 .PHONY: bench
 

@@ -5,7 +5,7 @@
 
 namespace stepbox {
 
-// What a step may use. An empty field turns its limit off. docs/limits.md says what each counts.
+// What a step may use. An empty field turns its limit off. See docs/reference/limits.md.
 struct Limits {
   // Seconds.
   std::optional<double> timeout = 30;

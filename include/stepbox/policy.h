@@ -15,10 +15,10 @@ struct PoolPolicy {
   bool network = false;
   // The only variables passed in.
   std::map<std::string, std::string> env{};
-  // The code may start processes, which are as confined as it is. See docs/processes.md.
+  // The code may start processes, which are as confined as it is. See docs/guides/processes.md.
   bool processes = false;
   // In the place of `network`: outgoing TCP to these alone, such as "*.example.org:443". See
-  // docs/network.md.
+  // docs/guides/network.md.
   std::vector<std::string> hosts{};
 };
 
@@ -27,7 +27,7 @@ struct SessionPolicy {
   // Paths granted beyond the interpreter's libraries and the workspace.
   std::vector<std::string> read{};
   std::vector<std::string> write{};
-  // See docs/guards.md. An empty optional allows everything.
+  // See docs/reference/guards.md. An empty optional allows everything.
   std::optional<std::vector<std::string>> imports{};
   std::optional<std::vector<std::string>> allow{};
   std::vector<std::string> deny{};

@@ -1,6 +1,6 @@
 #pragma once
 
-// All that a C++ host needs. docs/cpp.md is the manual.
+// All that a C++ host needs. docs/guides/cpp.md is the manual.
 
 #include "stepbox/pool.h"
 #include "stepbox/session.h"

@@ -6,7 +6,7 @@
 #include "stepbox/value.h"
 #include "wire/buffer.h"
 
-// Values to and from the encoding of docs/values.md.
+// Values to and from the encoding of docs/reference/values.md.
 namespace stepbox::api {
 
 inline constexpr unsigned kMaxDepth = 200;

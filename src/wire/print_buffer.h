@@ -7,7 +7,7 @@
 namespace stepbox::wire {
 
 // Memory that the host lends a worker during a burst of prints. It spares a system call for each,
-// and outlasts a kill. docs/architecture.md has the protocol.
+// and outlasts a kill. docs/internals/architecture.md has the protocol.
 struct PrintBuffer {
   static constexpr std::uint32_t kCapacity = (256U << 10) - 64;
   static constexpr std::uint32_t kRecalled = 1U << 31;

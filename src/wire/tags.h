@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// The CBOR tags that the codecs of values read and write. docs/values.md lists them all.
+// The CBOR tags that the codecs of values read and write. docs/reference/values.md lists them all.
 namespace stepbox::wire::tag {
 
 // Registered with IANA.

@@ -1,1 +1,1 @@
-"""CPython's own regression tests, in a session and outside. See docs/compatibility.md."""
+"""CPython's own regression tests, in a session and outside. See docs/reference/compatibility.md."""

@@ -1,4 +1,4 @@
-"""Reads and writes the stored format as docs/saving.md describes it."""
+"""Reads and writes the stored format as docs/guides/saving.md describes it."""
 
 import json
 import zlib

@@ -39,7 +39,7 @@ def step(source, **fields):
 
 @pytest.fixture
 def raw(server):
-    """A client that is written from docs/protocol.md alone, with its session open."""
+    """A client that is written from docs/reference/protocol.md alone, with its session open."""
     headers = {"Authorization": f"Bearer {TOKEN}"}
     uri = f"ws://127.0.0.1:{server.port}/v1/session"
     with connect(

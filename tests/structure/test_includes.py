@@ -1,4 +1,4 @@
-"""The C++ folders depend on each other one way, as docs/architecture.md says."""
+"""The C++ folders depend on each other one way, as docs/internals/architecture.md says."""
 
 import graphlib
 import re

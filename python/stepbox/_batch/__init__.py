@@ -1,1 +1,1 @@
-"""The machinery of `stepbox batch`. docs/batch.md is its manual, and describes both formats."""
+"""The machinery of `stepbox batch`. docs/guides/batch.md describes it and both formats."""

@@ -1,4 +1,4 @@
-"""The `stepbox` command. docs/cli.md is its manual."""
+"""The `stepbox` command. docs/reference/cli.md is its manual."""
 
 from __future__ import annotations
 

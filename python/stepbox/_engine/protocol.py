@@ -12,7 +12,7 @@ from stepbox._model.result import Error
 
 
 class Codec(Protocol):
-    """Values to and from the format of docs/values.md. Handing over an Encoded uses it up."""
+    """Values in the format of docs/reference/values.md. Handing over an Encoded uses it up."""
 
     @property
     def Encoded(self) -> Callable[[bytes], messages.Encoded]: ...

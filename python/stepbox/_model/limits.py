@@ -96,7 +96,7 @@ _DEFAULTS |= {"value_size": 256 << 20, "processes": 32}
 
 
 class Limits(Frozen):
-    """What a step may use. None turns a limit off; docs/limits.md says what each counts.
+    """What a step may use. None turns a limit off; docs/reference/limits.md says what each counts.
 
     Sizes are bytes or strings such as "512MiB", and read back as bytes. Passed to `Session.run`,
     only the fields that were given override the session's.

@@ -68,9 +68,9 @@ class Policy(Frozen):
     """What the code may reach.
 
     `read`, `write`, `network`, `processes`, `env` and `confinement` are enforced by the kernel
-    (docs/security.md). `imports`, `allow` and `deny` guide well-meaning code (docs/guards.md).
-    `env` is a mapping, or the names of the host's variables to copy. `network` is True for every
-    host, or a list of the allowed ones (docs/network.md).
+    (docs/reference/security.md). `imports`, `allow` and `deny` guide well-meaning code
+    (docs/reference/guards.md). `env` is a mapping, or the names of the host's variables to copy.
+    `network` is True for every host, or a list of the allowed ones (docs/guides/network.md).
     """
 
     __module__ = "stepbox"

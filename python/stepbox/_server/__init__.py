@@ -1,1 +1,1 @@
-"""`stepbox serve`. docs/server.md is its manual."""
+"""`stepbox serve`. docs/guides/server.md is its manual."""

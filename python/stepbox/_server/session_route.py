@@ -1,4 +1,4 @@
-"""The WebSocket of `stepbox.connect`: one connection is one session. See docs/protocol.md."""
+"""The WebSocket of `stepbox.connect`: one session a connection (docs/reference/protocol.md)."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""Converts the types that the C++ codec does not know. docs/values.md has the formats."""
+"""Converts the types that the C++ codec does not know. docs/reference/values.md has the formats."""

@@ -1,4 +1,4 @@
-"""A `CodeInterpreter` for DSPy. docs/frameworks.md is its manual."""
+"""A `CodeInterpreter` for DSPy. docs/guides/frameworks.md is its manual."""
 
 from __future__ import annotations
 

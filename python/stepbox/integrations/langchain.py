@@ -1,4 +1,4 @@
-"""A `run_code` tool for LangChain and LangGraph. docs/frameworks.md is its manual."""
+"""A `run_code` tool for LangChain and LangGraph. docs/guides/frameworks.md is its manual."""
 
 from __future__ import annotations
 

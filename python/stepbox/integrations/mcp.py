@@ -1,4 +1,4 @@
-"""An MCP server whose tools run Python in sessions. docs/mcp.md is its manual."""
+"""An MCP server whose tools run Python in sessions. docs/guides/mcp.md is its manual."""
 
 import asyncio
 import base64

@@ -1,4 +1,4 @@
-"""A `run_code` tool for the OpenAI Agents SDK. docs/frameworks.md is its manual."""
+"""A `run_code` tool for the OpenAI Agents SDK. docs/guides/frameworks.md is its manual."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Folds a Pydantic AI agent's tools into one `run_code`. docs/frameworks.md is its manual."""
+"""Folds a Pydantic AI agent's tools into one `run_code`. See docs/guides/frameworks.md."""
 
 from __future__ import annotations
 

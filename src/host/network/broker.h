@@ -25,7 +25,7 @@ struct NetworkTerms {
   Resolver resolver;
 };
 
-// Looks up names and makes connections for one session and its forks. See docs/network.md.
+// Looks up names and makes connections for one session and its forks. See docs/guides/network.md.
 //
 // The code's own connect() never goes on. The host copies the address once, judges the copy, and
 // connects a socket of its own to that, so nothing that the code changes meanwhile matters.

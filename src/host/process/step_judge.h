@@ -8,7 +8,7 @@
 #include "sys/clock.h"
 
 // Decides how a request to the worker ends. It makes no system call; the monitor does what it
-// says. docs/architecture.md has the diagram.
+// says. docs/internals/architecture.md has the diagram.
 namespace stepbox::host {
 
 enum class StepPhase {

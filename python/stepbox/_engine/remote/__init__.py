@@ -1,1 +1,1 @@
-"""The engine of a `stepbox serve`, and the protocol that docs/protocol.md describes."""
+"""The engine of a `stepbox serve`, and the protocol that docs/reference/protocol.md describes."""

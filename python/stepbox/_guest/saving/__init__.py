@@ -1,1 +1,1 @@
-"""The worker's half of saving and loading. docs/saving.md describes the format."""
+"""The worker's half of saving and loading. docs/guides/saving.md describes the format."""

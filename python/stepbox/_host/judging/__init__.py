@@ -1,1 +1,1 @@
-"""Judging a solution by its cases. docs/judge.md is the manual."""
+"""Judging a solution by its cases. docs/guides/judge.md is the manual."""

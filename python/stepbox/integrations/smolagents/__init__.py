@@ -1,4 +1,4 @@
-"""stepbox as the executor of smolagents' agents: `protect(agent)`. See docs/smolagents.md."""
+"""stepbox as smolagents' executor: `protect(agent)`. See docs/guides/smolagents.md."""
 
 try:
     import smolagents as _smolagents  # noqa: F401
