@@ -216,8 +216,8 @@ def test_the_model_is_told_of_an_outdated_or_damaged_save(stored, tmp_path):
 def test_conversations_are_saved_when_the_program_exits(tmp_path):
     program = """
 import sys
-from stepbox.integrations._conversations import Conversations, Recipe
-conversations = Conversations(Recipe(), None, 1, sys.argv[1])
+from stepbox.integrations._conversations.registry import Conversations, SessionFactory
+conversations = Conversations(SessionFactory(), None, 1, sys.argv[1])
 print(conversations.run("key", sys.argv[2]).result.value)
 """
     command = [sys.executable, "-c", program, tmp_path]

@@ -10,8 +10,8 @@ import typing
 
 import pytest
 
-from stepbox.integrations._json_schemas import SchemaReader
-from stepbox.integrations._signatures import as_function
+from stepbox.integrations._signatures.functions import as_function
+from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.prompt import describe
 
 NAMES = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 import stepbox
 from stepbox import events
 from stepbox._host.extension import faults
-from stepbox.integrations import _spans as spans
+from stepbox.integrations._tracing import spans
 
 try:
     from opentelemetry import context, metrics, trace

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import stepbox
 from stepbox import events
 from stepbox._host.extension import faults
-from stepbox.integrations import _spans as spans
-from stepbox.integrations._frames import (
+from stepbox.integrations._tracing import spans
+from stepbox.integrations._tracing.frames import (
     Frame,
     fingerprint,
     frame_at,

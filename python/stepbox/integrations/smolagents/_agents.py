@@ -9,8 +9,8 @@ from typing import Any
 
 from smolagents import MultiStepAgent
 
-from stepbox.integrations._internals.smolagents import STEP_METHOD, agent_in_frames
 from stepbox.integrations.smolagents._evaluate import Evaluator
+from stepbox.integrations.smolagents._internals import STEP_METHOD, agent_in_frames
 from stepbox.integrations.smolagents._warnings import warn
 
 # The protected agent whose method is running, and whether that is a "run" or one "step" of it.

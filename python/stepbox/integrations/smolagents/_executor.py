@@ -16,10 +16,10 @@ from smolagents.utils import BASE_BUILTIN_MODULES
 
 from stepbox import Limits, Opaque, Policy, Pool, Result, SandboxError, StepError
 from stepbox._host.extension import names, require_flag
-from stepbox.integrations._internals.smolagents import is_unconfined_interpreter
 from stepbox.integrations.smolagents._agents import calling_agent, hook, team
 from stepbox.integrations.smolagents._callables import is_tool
 from stepbox.integrations.smolagents._evaluate import confined_interpreter
+from stepbox.integrations.smolagents._internals import is_unconfined_interpreter
 from stepbox.integrations.smolagents._interpreter import Interpreter
 from stepbox.integrations.smolagents._modules import require_installed
 from stepbox.integrations.smolagents._outputs import as_the_code_prints, encodable

@@ -21,7 +21,7 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from agents.util._approvals import evaluate_function_tool_approval
 
-from stepbox.integrations._conversations import Run
+from stepbox.integrations._conversations.registry import Run
 
 _MARK = "_stepbox_run"
 

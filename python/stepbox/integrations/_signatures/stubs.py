@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from stepbox._host.extension import field_types, read_tool
-from stepbox.integrations._signatures import python_name
+from stepbox.integrations._signatures.functions import python_name
 
 
 class _Verbatim(str):

@@ -19,15 +19,15 @@ from pydantic import AliasChoices, BaseModel
 from pydantic.fields import FieldInfo
 
 from stepbox import Pause, Pending
-from stepbox.integrations._internals.langchain import (
+from stepbox.integrations._conversations.nested_calls import NestedCalls, current_calls
+from stepbox.integrations._signatures.functions import Argument, Schema, as_function
+from stepbox.integrations._signatures.json_schemas import SchemaReader
+from stepbox.integrations.langchain._internals import (
     graph_task,
     implementations,
     own_interrupts,
     recording_results,
 )
-from stepbox.integrations._json_schemas import SchemaReader
-from stepbox.integrations._nested_calls import NestedCalls, current_calls
-from stepbox.integrations._signatures import Argument, Schema, as_function
 
 
 class LangChainCalls(NestedCalls):

@@ -8,7 +8,7 @@ from typing import Any
 
 from stepbox import Session
 from stepbox._host.extension import check_option_names, effective_policy
-from stepbox.integrations._signatures import Tools, by_name
+from stepbox.integrations._signatures.functions import Tools, by_name
 from stepbox.integrations.prompt import describe
 
 CODE_ARGUMENT = "The Python code to run."
@@ -21,7 +21,7 @@ CODE_SCHEMA: dict[str, Any] = {
 _DESCRIBED = ("tools", "variables", "limits", "policy", "rollback", "notebook")
 
 
-class Recipe:
+class SessionFactory:
     """The options of `Session`, with a pool to take sessions from if there is one."""
 
     def __init__(self, *, tools: Tools | None = None, pool: Any = None, **options: Any) -> None:
@@ -38,7 +38,7 @@ class Recipe:
         return self._new_session(**self.options)
 
     def load(self, path: Path, tools: Mapping[str, Callable[..., Any]]) -> Session:
-        """`tools` join the recipe's, so that the saved variables can refer to them."""
+        """`tools` join the factory's, so that the saved variables can refer to them."""
         return self._load(path, **{**self.options, "tools": {**self.tools, **tools}})
 
     def check(self) -> None:

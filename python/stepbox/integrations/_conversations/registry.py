@@ -18,12 +18,12 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from stepbox import AsyncSession, Session, StepError
-from stepbox.integrations._conversation import Conversation
-from stepbox.integrations._conversation import Reply as Reply
-from stepbox.integrations._conversation import Unavailable as Unavailable
-from stepbox.integrations._nested_calls import NestedCalls
-from stepbox.integrations._recipe import Recipe
-from stepbox.integrations._store import Slot, Store
+from stepbox.integrations._conversations.conversation import Conversation
+from stepbox.integrations._conversations.conversation import Reply as Reply
+from stepbox.integrations._conversations.conversation import Unavailable as Unavailable
+from stepbox.integrations._conversations.nested_calls import NestedCalls
+from stepbox.integrations._conversations.store import Slot, Store
+from stepbox.integrations._session_factory import SessionFactory
 
 IDLE_TIMEOUT = 1800.0
 MAX_SESSIONS = 64
@@ -65,7 +65,7 @@ class Conversations:
 
     def __init__(
         self,
-        recipe: Recipe,
+        factory: SessionFactory,
         idle_timeout: float | None,
         max_sessions: int,
         store: str | os.PathLike[str] | None = None,
@@ -78,8 +78,8 @@ class Conversations:
             raise TypeError(f"max_sessions must be a whole number, not {max_sessions!r}")
         if max_sessions < 1:
             raise ValueError(f"max_sessions must be at least 1, not {max_sessions}")
-        recipe.check()
-        self._recipe = recipe
+        factory.check()
+        self._factory = factory
         self._idle_timeout = float("inf") if idle_timeout is None else idle_timeout
         self._max_sessions = max_sessions
         self._lock = threading.Lock()
@@ -111,7 +111,7 @@ class Conversations:
         asked_at = time.monotonic()
         with self._queue(key) as (conversation, earlier):
             earlier.result()
-            session = conversation.open(self._recipe)
+            session = conversation.open(self._factory)
             resumes = conversation.begin_step(code, calls, asked_at)
             result = session.resume() if resumes else session.run(code)
             try:
@@ -128,7 +128,7 @@ class Conversations:
         files: Mapping[str, str | bytes] | None = None,
         calls: NestedCalls | None = None,
     ) -> Reply:
-        """`tools` join the recipe's, in place of the last step's. `files` are written first."""
+        """`tools` join the factory's, in place of the last step's. `files` are written first."""
         asked_at = time.monotonic()
         async with self._turn(key, tools) as (conversation, session):
             resumes = conversation.begin_step(code, calls, asked_at)
@@ -138,7 +138,7 @@ class Conversations:
                 except OSError as fault:
                     raise ValueError(f"{path!r} cannot be written: {fault.strerror}") from fault
             if tools is not None:
-                await session.set_tools({**self._recipe.tools, **tools})
+                await session.set_tools({**self._factory.tools, **tools})
             try:
                 result = await (session.resume() if resumes else session.run(code))
             except asyncio.CancelledError:
@@ -165,7 +165,7 @@ class Conversations:
         try:
             with self._queue(key) as (conversation, earlier):
                 earlier.result()
-                session = conversation.open(self._recipe)
+                session = conversation.open(self._factory)
                 if changes:
                     conversation.will_change()
                 return action(session)
@@ -214,7 +214,7 @@ class Conversations:
     ) -> AsyncIterator[tuple[Conversation, AsyncSession]]:
         with self._queue(key) as (conversation, earlier):
             await asyncio.shield(asyncio.wrap_future(earlier))
-            yield conversation, await conversation.open_async(self._recipe, tools)
+            yield conversation, await conversation.open_async(self._factory, tools)
 
     @contextlib.contextmanager
     def _queue(self, key: Hashable) -> Iterator[tuple[Conversation, Future[None]]]:

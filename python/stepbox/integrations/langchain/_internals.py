@@ -15,7 +15,7 @@ from typing import Any
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool, StructuredTool, Tool
 
-from stepbox.integrations._conversations import Run
+from stepbox.integrations._conversations.registry import Run
 
 _SCRATCHPAD, _SEND = "__pregel_scratchpad", "__pregel_send"
 

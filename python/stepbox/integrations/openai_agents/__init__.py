@@ -12,18 +12,23 @@ from agents import FunctionTool, RunContextWrapper, ToolOutputImage, ToolOutputT
 from agents.tool_context import ToolContext
 
 from stepbox import Result
-from stepbox.integrations._conversations import (
+from stepbox.integrations._conversations.registry import (
     IDLE_TIMEOUT,
     MAX_SESSIONS,
     Conversations,
     Unavailable,
 )
-from stepbox.integrations._internals.openai_agents import agent_run, has_asked
-from stepbox.integrations._json_schemas import SchemaReader
-from stepbox.integrations._openai_approvals import Approvals
-from stepbox.integrations._openai_calls import OpenAICalls, call_to_approve, function_for, name_of
-from stepbox.integrations._recipe import CODE_SCHEMA, Recipe
-from stepbox.integrations._signatures import as_functions
+from stepbox.integrations._session_factory import CODE_SCHEMA, SessionFactory
+from stepbox.integrations._signatures.functions import as_functions
+from stepbox.integrations._signatures.json_schemas import SchemaReader
+from stepbox.integrations.openai_agents._approvals import Approvals
+from stepbox.integrations.openai_agents._calls import (
+    OpenAICalls,
+    call_to_approve,
+    function_for,
+    name_of,
+)
+from stepbox.integrations.openai_agents._internals import agent_run, has_asked
 
 __all__ = ["StepboxTool"]
 
@@ -65,15 +70,15 @@ class StepboxTool(FunctionTool):
             return function_for(name, tool, reader)
 
         functions = as_functions(tools, name_of, convert, options.get("variables") or ())
-        recipe = Recipe(tools=functions, notebook=notebook, **options)
-        self._conversations = Conversations(recipe, idle_timeout, max_sessions, store)
+        factory = SessionFactory(tools=functions, notebook=notebook, **options)
+        self._conversations = Conversations(factory, idle_timeout, max_sessions, store)
         self._conversation = conversation
         self._images, self._on_result = images, on_result
-        description = recipe.describe(images=images)
+        description = factory.describe(images=images)
         super().__init__(
             name, description, CODE_SCHEMA, self._invoke, needs_approval=needs_approval
         )
-        self._approvals = Approvals(self, [*own_names, *recipe.tools])
+        self._approvals = Approvals(self, [*own_names, *factory.tools])
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> str | list[Any]:
         try:

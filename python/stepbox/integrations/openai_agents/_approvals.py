@@ -19,7 +19,7 @@ from openai.types.responses import (
     ResponseOutputText,
 )
 
-from stepbox.integrations._internals import openai_agents as internals
+from stepbox.integrations.openai_agents import _internals as internals
 
 _APPROVED = "<stepbox: approved>"
 

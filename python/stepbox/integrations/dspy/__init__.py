@@ -11,9 +11,9 @@ from dspy.utils.callback import with_callbacks
 
 from stepbox import Limits, Result, SandboxError, Session, StepError
 from stepbox._host.extension import call_in_worker
-from stepbox.integrations._internals.dspy import FLEX_CALL, IMPORT, REBINDING
-from stepbox.integrations._recipe import Recipe
-from stepbox.integrations._signatures import Tools, by_name
+from stepbox.integrations._session_factory import SessionFactory
+from stepbox.integrations._signatures.functions import Tools, by_name
+from stepbox.integrations.dspy._internals import FLEX_CALL, IMPORT, REBINDING
 
 __all__ = ["StepboxInterpreter"]
 
@@ -22,10 +22,10 @@ _IMPORT_LIMITS = Limits(timeout=120, cpu_time=None)
 _PREPARE = "stepbox.integrations._dspy_worker.prepare_step"
 
 
-def _instructions(recipe: Recipe) -> str:
+def _instructions(session_factory: SessionFactory) -> str:
     return (
-        f"{recipe.describe(images=False)}\n\nSUBMIT and the given functions get their names back "
-        "before each step, so do not keep values under those names."
+        f"{session_factory.describe(images=False)}\n\nSUBMIT and the given functions get their "
+        "names back before each step, so do not keep values under those names."
     )
 
 
@@ -36,7 +36,7 @@ class StepboxInterpreter:
     `options` are those of `Session`, and `pool`.
     """
 
-    execution_instructions = _instructions(Recipe())
+    execution_instructions = _instructions(SessionFactory())
 
     def __init__(
         self,
@@ -47,20 +47,20 @@ class StepboxInterpreter:
     ) -> None:
         self.tools = by_name(tools)
         self.output_fields = output_fields
-        self._recipe = Recipe(**options)
+        self._session_factory = SessionFactory(**options)
         self._session: Session | None = None
         self._has_ended = False
 
     @classmethod
     def factory(cls, **options: Any) -> Callable[[], StepboxInterpreter]:
         """An `interpreter_factory` that tells the model of these options."""
-        recipe = Recipe(**options)
-        recipe.check()
+        session_factory = SessionFactory(**options)
+        session_factory.check()
 
         def make() -> StepboxInterpreter:
-            return cls(**{**options, "tools": recipe.tools})
+            return cls(**{**options, "tools": session_factory.tools})
 
-        make.__dict__["execution_instructions"] = _instructions(recipe)
+        make.__dict__["execution_instructions"] = _instructions(session_factory)
         return make
 
     @with_callbacks  # type: ignore[untyped-decorator]
@@ -70,7 +70,7 @@ class StepboxInterpreter:
             raise CodeInterpreterError("This interpreter has been shut down.")
         if self._session is None:
             try:
-                self._session = self._recipe.open()
+                self._session = self._session_factory.open()
             except (SandboxError, StepError) as fault:
                 self.shutdown()
                 raise CodeInterpreterError(str(fault)) from fault

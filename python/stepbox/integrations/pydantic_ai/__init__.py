@@ -17,22 +17,22 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from typing_extensions import TypedDict
 
 from stepbox import Result
-from stepbox.integrations._conversations import (
+from stepbox.integrations._conversations.registry import (
     IDLE_TIMEOUT,
     MAX_SESSIONS,
     Conversations,
     Unavailable,
 )
-from stepbox.integrations._json_schemas import SchemaReader
-from stepbox.integrations._pydantic_calls import (
+from stepbox.integrations._session_factory import CODE_SCHEMA, SessionFactory
+from stepbox.integrations._signatures.functions import python_names
+from stepbox.integrations._signatures.json_schemas import SchemaReader
+from stepbox.integrations._signatures.stubs import functions_section
+from stepbox.integrations.pydantic_ai._calls import (
     PydanticCalls,
     approval_request,
     can_defer,
     function_for,
 )
-from stepbox.integrations._recipe import CODE_SCHEMA, Recipe
-from stepbox.integrations._signatures import python_names
-from stepbox.integrations._stubs import functions_section
 
 __all__ = ["CodeMode", "CodeModeToolset"]
 
@@ -68,14 +68,14 @@ class CodeMode(AbstractCapability[Any]):
         **options: Any,
     ) -> None:
         super().__init__()
-        recipe = Recipe(notebook=notebook, **options)
-        self._conversations = Conversations(recipe, idle_timeout, max_sessions, store)
+        factory = SessionFactory(notebook=notebook, **options)
+        self._conversations = Conversations(factory, idle_timeout, max_sessions, store)
         self._name = name
         self._direct = frozenset([direct] if isinstance(direct, str) else direct)
         self._conversation = conversation
         self._images, self._on_result = images, on_result
-        self._introduction = recipe.describe(images=images)
-        self._taken = {"final_answer", *recipe.tools, *(options.get("variables") or ())}
+        self._introduction = factory.describe(images=images)
+        self._taken = {"final_answer", *factory.tools, *(options.get("variables") or ())}
 
     @classmethod
     def get_serialization_name(cls) -> None:

@@ -17,15 +17,15 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import to_jsonable_python
 
 from stepbox import Pause, Pending
-from stepbox.integrations._json_schemas import SchemaReader
-from stepbox.integrations._nested_calls import (
+from stepbox.integrations._conversations.nested_calls import (
     SHOWN_LATER,
     NestedCalls,
     current_calls,
     is_answered_call,
     refuse_to_wait,
 )
-from stepbox.integrations._signatures import as_function
+from stepbox.integrations._signatures.functions import as_function
+from stepbox.integrations._signatures.json_schemas import SchemaReader
 
 _ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
 

@@ -12,10 +12,10 @@ from typing import Any
 
 from stepbox import AsyncSession, Pending, Result, Session
 from stepbox._host.extension import awaitable, is_busy, refuse_reentry
-from stepbox.integrations._nested_calls import NestedCalls
+from stepbox.integrations._conversations.nested_calls import NestedCalls
+from stepbox.integrations._conversations.store import Slot
 from stepbox.integrations._observation import Observation, observation
-from stepbox.integrations._recipe import Recipe
-from stepbox.integrations._store import Slot
+from stepbox.integrations._session_factory import SessionFactory
 
 # How long, in seconds, closing waits for a cancelled step, so that its session can be saved.
 _CANCEL_WAIT = 2.0
@@ -67,14 +67,14 @@ class Conversation:
         self._may_resume = True
 
     def open(
-        self, recipe: Recipe, tools: Mapping[str, Callable[..., Any]] | None = None
+        self, factory: SessionFactory, tools: Mapping[str, Callable[..., Any]] | None = None
     ) -> Session:
         with self._lock:
             if self.is_closed:
                 raise Unavailable("The session was closed, so the code did not run.")
             self._close_predecessor()
             if self._session is None:
-                self._session = self._load(recipe, tools or {}) or recipe.open()
+                self._session = self._load(factory, tools or {}) or factory.open()
             return self._session
 
     def _close_predecessor(self) -> None:
@@ -82,10 +82,12 @@ class Conversation:
             self._predecessor.close()
             self._predecessor = None
 
-    def _load(self, recipe: Recipe, tools: Mapping[str, Callable[..., Any]]) -> Session | None:
+    def _load(
+        self, factory: SessionFactory, tools: Mapping[str, Callable[..., Any]]
+    ) -> Session | None:
         if self.slot is None or not self.slot.exists():
             return None
-        session = self.slot.load(lambda path: recipe.load(path, tools))
+        session = self.slot.load(lambda path: factory.load(path, tools))
         if session is None:
             self.note = _UNLOADABLE
             return None
@@ -95,11 +97,11 @@ class Conversation:
         return session
 
     async def open_async(
-        self, recipe: Recipe, tools: Mapping[str, Callable[..., Any]] | None = None
+        self, factory: SessionFactory, tools: Mapping[str, Callable[..., Any]] | None = None
     ) -> AsyncSession:
         """The same session, since one conversation may have both kinds of caller."""
         if self._awaitable is None:
-            self._awaitable = awaitable(await asyncio.to_thread(self.open, recipe, tools))
+            self._awaitable = awaitable(await asyncio.to_thread(self.open, factory, tools))
         return self._awaitable
 
     def refuse_reentry(self) -> None:

@@ -25,16 +25,16 @@ from openai.types.responses import ResponseFunctionToolCall
 from pydantic_core import to_jsonable_python
 
 from stepbox import Pause, Pending
-from stepbox.integrations._internals import openai_agents as internals
-from stepbox.integrations._json_schemas import SchemaReader
-from stepbox.integrations._nested_calls import (
+from stepbox.integrations._conversations.nested_calls import (
     SHOWN_LATER,
     NestedCalls,
     current_calls,
     is_answered_call,
     refuse_to_wait,
 )
-from stepbox.integrations._signatures import Schema, as_function
+from stepbox.integrations._signatures.functions import Schema, as_function
+from stepbox.integrations._signatures.json_schemas import SchemaReader
+from stepbox.integrations.openai_agents import _internals as internals
 
 
 def name_of(tool: object) -> str | None:

@@ -7,7 +7,7 @@ import re
 from inspect import Parameter
 from typing import Any
 
-from stepbox.integrations._signatures import Argument, Schema, python_names
+from stepbox.integrations._signatures.functions import Argument, Schema, python_names
 
 _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 _REFERENCE = re.compile(r'"\$ref": ("(?:\\.|[^"\\])*")')

@@ -16,10 +16,15 @@ from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent, T
 from pydantic import Field
 
 import stepbox
-from stepbox.integrations import _mcp_files
-from stepbox.integrations._conversations import IDLE_TIMEOUT, Conversations, Reply, Unavailable
-from stepbox.integrations._mcp_progress import reporting_progress, watch_output
-from stepbox.integrations._recipe import CODE_ARGUMENT, Recipe
+from stepbox.integrations._conversations.registry import (
+    IDLE_TIMEOUT,
+    Conversations,
+    Reply,
+    Unavailable,
+)
+from stepbox.integrations._session_factory import CODE_ARGUMENT, SessionFactory
+from stepbox.integrations.mcp import _files
+from stepbox.integrations.mcp._progress import reporting_progress, watch_output
 
 __all__ = ["create_server"]
 
@@ -29,7 +34,7 @@ _OptionalHandle = Annotated[
     Field(description="The handle from an earlier call. Leave it out to start a new session."),
 ]
 _Files = Annotated[
-    list[_mcp_files.File] | None, Field(description="Files to write before the code runs.")
+    list[_files.File] | None, Field(description="Files to write before the code runs.")
 ]
 _INSTRUCTIONS = (
     "Each reply of run_code starts with the handle of its session. Pass that as `session` in later "
@@ -53,8 +58,8 @@ def create_server(
     saved there instead of expiring, and their handles still work after a restart.
     """
     options["on_output"] = watch_output(options.get("on_output"))
-    recipe = Recipe(notebook=notebook, **options)
-    tools = _Tools(Conversations(recipe, idle_timeout, max_sessions, store), images)
+    factory = SessionFactory(notebook=notebook, **options)
+    tools = _Tools(Conversations(factory, idle_timeout, max_sessions, store), images)
     server = MCPServer(
         "stepbox",
         version=stepbox.__version__,
@@ -68,8 +73,8 @@ def create_server(
     server.add_tool(
         tools.run_code,
         title="Run Python",
-        description=f"Runs Python. {_INSTRUCTIONS}{expiry}\n\n{recipe.describe(images=images)}",
-        annotations=_annotations(recipe),
+        description=f"Runs Python. {_INSTRUCTIONS}{expiry}\n\n{factory.describe(images=images)}",
+        annotations=_annotations(factory),
         structured_output=False,
     )
     clearing = ToolAnnotations(
@@ -77,20 +82,20 @@ def create_server(
     )
     for tool, title in (tools.reset_session, "Reset session"), (tools.close_session, "End session"):
         server.add_tool(tool, title=title, annotations=clearing, structured_output=False)
-    server.resource(_mcp_files.URI_TEMPLATE, name="file", mime_type="application/octet-stream")(
+    server.resource(_files.URI_TEMPLATE, name="file", mime_type="application/octet-stream")(
         tools.read_file
     )
     return server
 
 
-def _annotations(recipe: Recipe) -> ToolAnnotations:
+def _annotations(factory: SessionFactory) -> ToolAnnotations:
     """What run_code can reach beyond its own session. Clients decide by this whether to ask."""
-    policy, options = recipe.policy, recipe.options
+    policy, options = factory.policy, factory.options
     # A function of the host's may do anything, as may an exposed object among the variables.
     is_open = bool(
         policy.network
         or policy.confinement != "required"
-        or recipe.tools
+        or factory.tools
         or options.get("variables")
     )
     can_overwrite = bool(policy.write) or options.get("workspace") is not None
@@ -129,7 +134,7 @@ class _Tools:
         session: _OptionalHandle = None,
         files: _Files = None,
     ) -> CallToolResult:
-        contents = _mcp_files.decoded(files or ())
+        contents = _files.decoded(files or ())
         # Handles cannot be guessed, so clients that share a server cannot reach each other's.
         handle = self._known(session) if session else f"s-{secrets.token_hex(8)}"
         try:
@@ -178,15 +183,15 @@ class _Tools:
 def _result(handle: str, reply: Reply, images: bool) -> CallToolResult:
     result = reply.result
     text, pngs = reply.observation(images=images)
-    links = [_mcp_files.link(handle, file) for file in result.files]
+    links = [_files.link(handle, file) for file in result.files]
     content: list[ContentBlock] = [
         TextContent(text=f"session: {handle}\n{text}"),
         *(ImageContent(data=base64.b64encode(png).decode(), mime_type="image/png") for png in pngs),
-        *[link for link in links if link][: _mcp_files.MOST_LINKS],
+        *[link for link in links if link][: _files.MOST_LINKS],
     ]
     files = [
         {
-            "path": _mcp_files.readable(file.path),
+            "path": _files.readable(file.path),
             "change": file.change,
             "size": file.size,
             "uri": link and link.uri,
@@ -196,7 +201,7 @@ def _result(handle: str, reply: Reply, images: bool) -> CallToolResult:
     facts = {"session": handle, "error": result.error and result.error.kind, "state": result.state}
     # Some clients give the model structured content in place of all the rest. So it has the text
     # too, and a reply with pictures has none.
-    structured = {**facts, "text": text, "files": files[: _mcp_files.MOST_LINKS]}
+    structured = {**facts, "text": text, "files": files[: _files.MOST_LINKS]}
     return CallToolResult(
         content=content,
         structured_content=None if pngs else structured,

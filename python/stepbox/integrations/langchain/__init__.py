@@ -15,7 +15,7 @@ from langchain_core.tools import BaseTool, InjectedToolArg, ToolException
 from pydantic import BaseModel, Field, PrivateAttr
 
 from stepbox import Result
-from stepbox.integrations._conversations import (
+from stepbox.integrations._conversations.registry import (
     IDLE_TIMEOUT,
     MAX_SESSIONS,
     Conversations,
@@ -23,11 +23,11 @@ from stepbox.integrations._conversations import (
     Run,
     Unavailable,
 )
-from stepbox.integrations._internals.langchain import graph_run
-from stepbox.integrations._json_schemas import SchemaReader
-from stepbox.integrations._langchain_calls import LangChainCalls, function_for, name_of
-from stepbox.integrations._recipe import CODE_ARGUMENT, Recipe
-from stepbox.integrations._signatures import as_functions
+from stepbox.integrations._session_factory import CODE_ARGUMENT, SessionFactory
+from stepbox.integrations._signatures.functions import as_functions
+from stepbox.integrations._signatures.json_schemas import SchemaReader
+from stepbox.integrations.langchain._calls import LangChainCalls, function_for, name_of
+from stepbox.integrations.langchain._internals import graph_run
 
 __all__ = ["StepboxTool"]
 
@@ -76,14 +76,14 @@ class StepboxTool(BaseTool):
     ) -> None:
         convert = partial(function_for, reader=SchemaReader())
         functions = as_functions(tools, name_of, convert, options.get("variables") or ())
-        recipe = Recipe(tools=functions, notebook=notebook, **options)
+        factory = SessionFactory(tools=functions, notebook=notebook, **options)
         super().__init__(
             name=name,
-            description=recipe.describe(images=images),
+            description=factory.describe(images=images),
             args_schema=_Arguments,
             handle_tool_error=True,
         )
-        self._conversations = Conversations(recipe, idle_timeout, max_sessions, store)
+        self._conversations = Conversations(factory, idle_timeout, max_sessions, store)
         self._conversation = conversation
         self._images, self._on_result = images, on_result
 

@@ -1,0 +1,1 @@
+"""A session for each conversation of an agent, which may pause for an approval and be saved."""

@@ -1,0 +1,1 @@
+"""What the Sentry and OpenTelemetry integrations share."""
