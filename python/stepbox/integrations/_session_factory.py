@@ -1,4 +1,4 @@
-"""The options that an integration makes its sessions with."""
+"""Opens and describes the sessions of an integration, all with the same options."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from stepbox import Session
 from stepbox._host.extension import check_option_names, effective_policy
 from stepbox.integrations._signatures.functions import Tools, by_name
 from stepbox.integrations.prompt import describe
+
+NamedTools = Mapping[str, Callable[..., Any]]
 
 CODE_ARGUMENT = "The Python code to run."
 CODE_SCHEMA: dict[str, Any] = {
@@ -28,18 +30,17 @@ class SessionFactory:
         check_option_names(options)
         self.policy = effective_policy(options.get("policy"), pool)
         self.tools = by_name(tools)
-        self._new_session: Callable[..., Session] = Session if pool is None else pool.session
-        self._load: Callable[..., Session] = (
-            Session.load if pool is None else lambda *path, **options: pool.load(*path, **options)
-        )
+        self._pool = pool
         self.options = {**options, "tools": self.tools or None, "policy": self.policy}
 
     def open(self) -> Session:
-        return self._new_session(**self.options)
+        make: Callable[..., Session] = Session if self._pool is None else self._pool.session
+        return make(**self.options)
 
-    def load(self, path: Path, tools: Mapping[str, Callable[..., Any]]) -> Session:
+    def load(self, path: Path, tools: NamedTools) -> Session:
         """`tools` join the factory's, so that the saved variables can refer to them."""
-        return self._load(path, **{**self.options, "tools": {**self.tools, **tools}})
+        load: Callable[..., Session] = Session.load if self._pool is None else self._pool.load
+        return load(path, **{**self.options, "tools": {**self.tools, **tools}})
 
     def check(self) -> None:
         """Raise now for a bad option or a machine without a sandbox, not in an agent's run."""

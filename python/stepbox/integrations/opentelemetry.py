@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from contextvars import Token
+from functools import partial
+
 import stepbox
 from stepbox import events
 from stepbox._host.extension import faults
@@ -15,22 +18,18 @@ except ModuleNotFoundError as _missing:
         name=_missing.name,
     ) from _missing
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from contextvars import Token
-
 __all__ = ["instrument"]
 
 # The buckets that the conventions advise: 10 ms, doubled up to 81.92 s.
 _SECONDS = [0.01 * 2**power for power in range(14)]
 _BYTES = [float(2**power) for power in range(22, 36)]
-_SPAN_EVENTS = {
-    events.LimitHit: "stepbox.limit_hit",
-    events.Crashed: "stepbox.crashed",
-    events.Refused: "stepbox.refused",
-    events.RolledBack: "stepbox.rolled_back",
-    events.VariablesLost: "stepbox.variables_lost",
-    events.FailureRepeated: "stepbox.failure_repeated",
+_INCIDENTS = {
+    events.LimitHit: "limit_hit",
+    events.Crashed: "crashed",
+    events.Refused: "refused",
+    events.RolledBack: "rolled_back",
+    events.VariablesLost: "variables_lost",
+    events.FailureRepeated: "failure_repeated",
 }
 
 _installed: events.Subscription | None = None
@@ -66,19 +65,13 @@ class _Recorder:
         self._tracer = tracer
         self._consent = consent
         self._open: dict[object, tuple[trace.Span, Token[context.Context]]] = {}
-        self._duration = meter.create_histogram(
-            "gen_ai.execute_tool.duration",
-            "s",
-            "The duration of a step or a tool call.",
-            explicit_bucket_boundaries_advisory=_SECONDS,
+        histogram = meter.create_histogram
+        seconds = partial(histogram, unit="s", explicit_bucket_boundaries_advisory=_SECONDS)
+        self._duration = seconds(
+            "gen_ai.execute_tool.duration", description="The duration of a step or a tool call."
         )
-        self._cpu_time = meter.create_histogram(
-            "stepbox.step.cpu_time",
-            "s",
-            "The CPU time of a step.",
-            explicit_bucket_boundaries_advisory=_SECONDS,
-        )
-        self._memory = meter.create_histogram(
+        self._cpu_time = seconds("stepbox.step.cpu_time", description="The CPU time of a step.")
+        self._memory = histogram(
             "stepbox.step.peak_memory",
             "By",
             "The worker's peak memory in a step.",
@@ -123,11 +116,7 @@ class _Recorder:
             span.end()
 
     def _measure(self, event: spans.End) -> None:
-        labels = {
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": spans.tool_name(event),
-            "gen_ai.tool.type": "function",
-        }
+        labels = {**spans.operation(event), "gen_ai.tool.type": "function"}
         if event.exception is not None:
             labels["error.type"] = type(event.exception).__name__
         if isinstance(event, events.StepEnded) and event.result is not None:
@@ -153,10 +142,6 @@ class _Recorder:
                 facts["server.port"] = event.port
             span.add_event("stepbox.connection", facts)
         elif isinstance(event, events._FailureEvent):
-            name = _SPAN_EVENTS[type(event)]
-            span.add_event(name, {"error.type": faults.error_type(event.error)})
-            labels = {
-                "stepbox.incident": name.removeprefix("stepbox."),
-                "error.type": event.error.kind,
-            }
-            self._incidents.add(1, labels)
+            incident = _INCIDENTS[type(event)]
+            span.add_event(f"stepbox.{incident}", {"error.type": faults.error_type(event.error)})
+            self._incidents.add(1, {"stepbox.incident": incident, "error.type": event.error.kind})

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from stepbox import Limits, Policy
 from stepbox._host.extension import effective_policy, given_limits
 from stepbox.integrations._observation import Observation, observation
-from stepbox.integrations._signatures.functions import by_name
+from stepbox.integrations._signatures.functions import Tools, by_name
 from stepbox.integrations._signatures.stubs import functions_section
 
 __all__ = ["Observation", "describe", "observation"]
@@ -16,7 +16,7 @@ __all__ = ["Observation", "describe", "observation"]
 
 def describe(
     *,
-    tools: Mapping[str, Callable[..., Any]] | Iterable[Callable[..., Any]] | None = None,
+    tools: Tools | None = None,
     variables: Mapping[str, Any] | None = None,
     limits: Limits | None = None,
     policy: Policy | None = None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import stepbox
 from stepbox import events
@@ -28,9 +28,7 @@ except ModuleNotFoundError as _missing:
 from sentry_sdk.integrations import Integration
 from sentry_sdk.scope import add_global_event_processor
 from sentry_sdk.traces import start_span
-
-if TYPE_CHECKING:
-    from sentry_sdk.types import Event, Hint
+from sentry_sdk.types import Event, Hint
 
 __all__ = ["StepboxIntegration"]
 

@@ -5,17 +5,15 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any
 
 from stepbox import AsyncSession, Pending, Result, Session
 from stepbox._host.extension import awaitable, is_busy, refuse_reentry
 from stepbox.integrations._conversations.nested_calls import NestedCalls
 from stepbox.integrations._conversations.store import Slot
 from stepbox.integrations._observation import Observation, observation
-from stepbox.integrations._session_factory import SessionFactory
+from stepbox.integrations._session_factory import NamedTools, SessionFactory
 
 # How long, in seconds, closing waits for a cancelled step, so that its session can be saved.
 _CANCEL_WAIT = 2.0
@@ -50,8 +48,10 @@ class Reply:
 class Conversation:
     """`predecessor` had the same key, and may still be on its way into the store."""
 
-    def __init__(self, slot: Slot | None, predecessor: Conversation | None) -> None:
-        self.slot, self._predecessor = slot, predecessor
+    def __init__(
+        self, factory: SessionFactory, slot: Slot | None, predecessor: Conversation | None
+    ) -> None:
+        self._factory, self.slot, self._predecessor = factory, slot, predecessor
         self.note = ""
         self.has_run = False
         self.callers = 0
@@ -66,15 +66,13 @@ class Conversation:
         self._is_saved = False
         self._may_resume = True
 
-    def open(
-        self, factory: SessionFactory, tools: Mapping[str, Callable[..., Any]] | None = None
-    ) -> Session:
+    def open(self, tools: NamedTools | None = None) -> Session:
         with self._lock:
             if self.is_closed:
                 raise Unavailable("The session was closed, so the code did not run.")
             self._close_predecessor()
             if self._session is None:
-                self._session = self._load(factory, tools or {}) or factory.open()
+                self._session = self._load(tools or {}) or self._factory.open()
             return self._session
 
     def _close_predecessor(self) -> None:
@@ -82,12 +80,10 @@ class Conversation:
             self._predecessor.close()
             self._predecessor = None
 
-    def _load(
-        self, factory: SessionFactory, tools: Mapping[str, Callable[..., Any]]
-    ) -> Session | None:
+    def _load(self, tools: NamedTools) -> Session | None:
         if self.slot is None or not self.slot.exists():
             return None
-        session = self.slot.load(lambda path: factory.load(path, tools))
+        session = self.slot.load(lambda path: self._factory.load(path, tools))
         if session is None:
             self.note = _UNLOADABLE
             return None
@@ -96,12 +92,10 @@ class Conversation:
         self.note, self.has_run = "" if self._is_saved else _OUTDATED, True
         return session
 
-    async def open_async(
-        self, factory: SessionFactory, tools: Mapping[str, Callable[..., Any]] | None = None
-    ) -> AsyncSession:
+    async def open_async(self, tools: NamedTools | None = None) -> AsyncSession:
         """The same session, since one conversation may have both kinds of caller."""
         if self._awaitable is None:
-            self._awaitable = awaitable(await asyncio.to_thread(self.open, factory, tools))
+            self._awaitable = awaitable(await asyncio.to_thread(self.open, tools))
         return self._awaitable
 
     def refuse_reentry(self) -> None:
@@ -157,8 +151,8 @@ class Conversation:
         self._may_resume = True
         return resumes
 
-    def reply(self, result: Result, calls: NestedCalls | None, has_resumed: bool) -> Reply:
-        """Raises whatever the framework asks about a paused step with."""
+    def end_step(self, result: Result, calls: NestedCalls | None, has_resumed: bool) -> Reply:
+        """A paused step is saved, which blocks. Its framework may raise here, to ask about it."""
         pending = self._session.pending if self._session else None
         try:
             if calls is not None and pending is not None:
@@ -168,6 +162,8 @@ class Conversation:
         finally:
             if calls is not None and calls.has_answer and not has_resumed:
                 self.note = _RAN_AGAIN if pending or not self.has_run else self.note
+            if pending is not None:
+                self.save()
         note, self.note = self.note, ""
         if not note and not self.has_run and result.error and result.error.type == "NameError":
             # The conversation may be older than this process, or have paused for an approval.

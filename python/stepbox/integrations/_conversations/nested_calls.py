@@ -16,10 +16,7 @@ _T = TypeVar("_T")
 
 # A session's tools outlive each step, and run in the context of whoever asked for the step.
 current_calls: ContextVar[Any] = ContextVar("stepbox_nested_calls")
-# Within a tool: whether this is the call that paused, being made again now that it has its answer.
-is_answered_call: ContextVar[bool] = ContextVar("stepbox_is_answered_call", default=False)
-
-SHOWN_LATER = "[a file, which you are shown after this step]"
+_is_answered_call: ContextVar[bool] = ContextVar("stepbox_is_answered_call", default=False)
 
 
 class NestedCalls:
@@ -42,8 +39,18 @@ class NestedCalls:
         self._fatal: Exception | None = None
         self._step: asyncio.Future[Any] | None = None
 
+    @property
+    def is_answered_call(self) -> bool:
+        """Within a tool: whether this call had paused, and is made again with its answer."""
+        return _is_answered_call.get()
+
     def next_id(self) -> str:
         return next(self._ids)
+
+    def show_later(self, media: object) -> str:
+        """Keep a tool's picture or file for the model. Returns what the code gets in its place."""
+        self.content.append(media)
+        return "[a file, which you are shown after this step]"
 
     @contextlib.contextmanager
     def as_current(self) -> Iterator[None]:
@@ -57,7 +64,7 @@ class NestedCalls:
     @contextlib.contextmanager
     def _around_call(self, is_answered: bool) -> Iterator[None]:
         # Without the hook, for any session that the tool has of its own.
-        token, hook_token = is_answered_call.set(is_answered), around_calls.set(None)
+        token, hook_token = _is_answered_call.set(is_answered), around_calls.set(None)
         try:
             with self.within_call(is_answered) as state:
                 yield
@@ -65,7 +72,7 @@ class NestedCalls:
             raise Pause({**self._marks, **state, "question": pause.payload}) from None
         finally:
             around_calls.reset(hook_token)
-            is_answered_call.reset(token)
+            _is_answered_call.reset(token)
 
     def within_call(self, is_answered: bool) -> contextlib.AbstractContextManager[dict[str, Any]]:
         """Surrounds each tool. What it gives is added to the payload, if the tool pauses."""
@@ -110,10 +117,9 @@ class NestedCalls:
         if self._fatal is not None:
             raise self._fatal
 
-
-def refuse_to_wait(tool: str) -> NoReturn:
-    """For a call that needs an answer from outside, which the run cannot stop for."""
-    raise PermissionError(
-        f"this call must wait for someone else, which code cannot do. Call {tool} as a tool of "
-        "its own, outside the code, if you have it."
-    ) from None
+    def refuse_to_wait(self, tool: str) -> NoReturn:
+        """For a call that needs an answer from outside, which the run cannot stop for."""
+        raise PermissionError(
+            f"this call must wait for someone else, which code cannot do. Call {tool} as a tool "
+            "of its own, outside the code, if you have it."
+        ) from None

@@ -13,25 +13,20 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
+from collections.abc import AsyncIterator, Hashable, Iterator, Mapping
 from concurrent.futures import Future
-from typing import Any, TypeVar
 
 from stepbox import AsyncSession, Session, StepError
-from stepbox.integrations._conversations.conversation import Conversation
-from stepbox.integrations._conversations.conversation import Reply as Reply
-from stepbox.integrations._conversations.conversation import Unavailable as Unavailable
+from stepbox.integrations._conversations.conversation import Conversation, Reply, Unavailable
 from stepbox.integrations._conversations.nested_calls import NestedCalls
 from stepbox.integrations._conversations.store import Slot, Store
-from stepbox.integrations._session_factory import SessionFactory
+from stepbox.integrations._session_factory import NamedTools, SessionFactory
 
 IDLE_TIMEOUT = 1800.0
 MAX_SESSIONS = 64
 # How many conversations are remembered after their sessions, so that the model can be told.
 _REMEMBERED = 10_000
 _LONGEST_SLEEP = 3600.0
-
-T = TypeVar("T")
 
 _logger = logging.getLogger("stepbox")
 
@@ -79,7 +74,7 @@ class Conversations:
         if max_sessions < 1:
             raise ValueError(f"max_sessions must be at least 1, not {max_sessions}")
         factory.check()
-        self._factory = factory
+        self.factory = factory
         self._idle_timeout = float("inf") if idle_timeout is None else idle_timeout
         self._max_sessions = max_sessions
         self._lock = threading.Lock()
@@ -109,28 +104,22 @@ class Conversations:
 
     def run(self, key: Hashable, code: str, calls: NestedCalls | None = None) -> Reply:
         asked_at = time.monotonic()
-        with self._queue(key) as (conversation, earlier):
-            earlier.result()
-            session = conversation.open(self._factory)
+        with self._turn(key) as (conversation, session):
             resumes = conversation.begin_step(code, calls, asked_at)
             result = session.resume() if resumes else session.run(code)
-            try:
-                return conversation.reply(result, calls, resumes)
-            finally:
-                if session.pending is not None:
-                    conversation.save()
+            return conversation.end_step(result, calls, resumes)
 
     async def run_async(
         self,
         key: Hashable,
         code: str,
-        tools: Mapping[str, Callable[..., Any]] | None = None,
+        tools: NamedTools | None = None,
         files: Mapping[str, str | bytes] | None = None,
         calls: NestedCalls | None = None,
     ) -> Reply:
         """`tools` join the factory's, in place of the last step's. `files` are written first."""
         asked_at = time.monotonic()
-        async with self._turn(key, tools) as (conversation, session):
+        async with self._turn_async(key, tools) as (conversation, session):
             resumes = conversation.begin_step(code, calls, asked_at)
             for path, data in (files or {}).items():
                 try:
@@ -138,43 +127,32 @@ class Conversations:
                 except OSError as fault:
                     raise ValueError(f"{path!r} cannot be written: {fault.strerror}") from fault
             if tools is not None:
-                await session.set_tools({**self._factory.tools, **tools})
+                await session.set_tools({**self.factory.tools, **tools})
             try:
                 result = await (session.resume() if resumes else session.run(code))
             except asyncio.CancelledError:
                 # The session itself tells the next step if this one left anything behind.
                 conversation.note = conversation.note or "An earlier call was cancelled."
                 raise
-            try:
-                return conversation.reply(result, calls, resumes)
-            finally:
-                if session.pending is not None:
-                    await asyncio.to_thread(conversation.save)
+            if session.pending is None:
+                return conversation.end_step(result, calls, resumes)
+            return await asyncio.to_thread(conversation.end_step, result, calls, resumes)
 
     def write_file(self, key: Hashable, path: str, data: str | bytes) -> None:
-        self._use(key, lambda session: session.write_file(path, data), changes=True)
+        with _original_errors(), self._turn(key) as (conversation, session):
+            conversation.will_change()
+            session.write_file(path, data)
 
     def read_file(self, key: Hashable, path: str) -> bytes:
         with self._lock:
             if not self._has_session(key):
                 raise FileNotFoundError(errno.ENOENT, "The conversation has no session", path)
-        return self._use(key, lambda session: session.read_file(path))
-
-    def _use(self, key: Hashable, action: Callable[[Session], T], *, changes: bool = False) -> T:
-        """For the program, which gets the session's own exceptions and not a model's text."""
-        try:
-            with self._queue(key) as (conversation, earlier):
-                earlier.result()
-                session = conversation.open(self._factory)
-                if changes:
-                    conversation.will_change()
-                return action(session)
-        except Unavailable as refusal:
-            raise refusal.__cause__ or refusal from None
+        with _original_errors(), self._turn(key) as (_, session):
+            return session.read_file(path)
 
     async def reset(self, key: Hashable) -> str:
         """Returns the note that the next reply would have had."""
-        async with self._turn(key) as (conversation, session):
+        async with self._turn_async(key) as (conversation, session):
             conversation.will_change()
             await session.reset()
             note, conversation.note = conversation.note, ""
@@ -188,7 +166,7 @@ class Conversations:
             if key is None:
                 closing += self._closing.values()
             elif not closing:
-                closing.append(Conversation(self._slot(key), self._closing.get(key)))
+                closing.append(Conversation(self.factory, self._slot(key), self._closing.get(key)))
         self._wake.put(None)
         for conversation in closing:
             conversation.close(is_over=key is not None)
@@ -208,13 +186,19 @@ class Conversations:
         with self._lock:
             self._lost.pop(key, None)
 
+    @contextlib.contextmanager
+    def _turn(self, key: Hashable) -> Iterator[tuple[Conversation, Session]]:
+        with self._queue(key) as (conversation, earlier):
+            earlier.result()
+            yield conversation, conversation.open()
+
     @contextlib.asynccontextmanager
-    async def _turn(
-        self, key: Hashable, tools: Mapping[str, Callable[..., Any]] | None = None
+    async def _turn_async(
+        self, key: Hashable, tools: NamedTools | None = None
     ) -> AsyncIterator[tuple[Conversation, AsyncSession]]:
         with self._queue(key) as (conversation, earlier):
             await asyncio.shield(asyncio.wrap_future(earlier))
-            yield conversation, await conversation.open_async(self._factory, tools)
+            yield conversation, await conversation.open_async(tools)
 
     @contextlib.contextmanager
     def _queue(self, key: Hashable) -> Iterator[tuple[Conversation, Future[None]]]:
@@ -244,7 +228,8 @@ class Conversations:
     def _add(self, key: Hashable) -> Conversation:
         if len(self._open) >= self._max_sessions:
             self._make_room()
-        conversation = self._open[key] = Conversation(self._slot(key), self._closing.pop(key, None))
+        predecessor = self._closing.pop(key, None)
+        conversation = self._open[key] = Conversation(self.factory, self._slot(key), predecessor)
         if (fate := self._lost.pop(key, None)) is not None:
             if conversation.slot is None:
                 _logger.warning("stepbox: a conversation went on after its session %s.", fate)
@@ -301,6 +286,15 @@ class Conversations:
             for conversation in closing:
                 if isinstance(conversation, Conversation):
                     conversation.close()
+
+
+@contextlib.contextmanager
+def _original_errors() -> Iterator[None]:
+    """A program's own call gets the session's exception, and not the text for a model."""
+    try:
+        yield
+    except Unavailable as refusal:
+        raise refusal.__cause__ or refusal from None
 
 
 def _is_over(key: Hashable) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from inspect import Parameter
 from typing import Any
 
 from stepbox.integrations._signatures.functions import Argument, Schema, python_names
@@ -74,7 +73,7 @@ class SchemaReader:
         others = node.get("additionalProperties", "properties" not in node)
         is_open = others is not False or "patternProperties" in node
         if returns is None:
-            return Schema(arguments, is_open, Parameter.empty)
+            return Schema(arguments, is_open)
         self._root, self._references = returns, {}
         return Schema(arguments, is_open, self._type(returns, f"{tool} result"))
 

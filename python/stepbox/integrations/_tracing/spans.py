@@ -69,13 +69,14 @@ def span_name(event: Start) -> str:
     return f"execute_tool {tool_name(event)}"
 
 
+def operation(event: Start | End) -> Attributes:
+    return {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool_name(event)}
+
+
 def at_start(event: Start, consent: Consent) -> Attributes:
-    attributes: Attributes = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": tool_name(event),
-        "stepbox.session.id": event.step.session_id,
-        "stepbox.step.number": event.step.number,
-    }
+    attributes = operation(event)
+    attributes["stepbox.session.id"] = event.step.session_id
+    attributes["stepbox.step.number"] = event.step.number
     arguments: dict[str, object] = {}
     if isinstance(event, events.ToolStarted):
         attributes["gen_ai.tool.call.id"] = event.call_id

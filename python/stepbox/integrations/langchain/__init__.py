@@ -15,15 +15,10 @@ from langchain_core.tools import BaseTool, InjectedToolArg, ToolException
 from pydantic import BaseModel, Field, PrivateAttr
 
 from stepbox import Result
-from stepbox.integrations._conversations.registry import (
-    IDLE_TIMEOUT,
-    MAX_SESSIONS,
-    Conversations,
-    Reply,
-    Run,
-    Unavailable,
-)
-from stepbox.integrations._session_factory import CODE_ARGUMENT, SessionFactory
+from stepbox.integrations._conversations.code_tool import CodeTool, ToolConversations
+from stepbox.integrations._conversations.conversation import Reply, Unavailable
+from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, MAX_SESSIONS, Run
+from stepbox.integrations._session_factory import CODE_ARGUMENT
 from stepbox.integrations._signatures.functions import as_functions
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.langchain._calls import LangChainCalls, function_for, name_of
@@ -46,7 +41,7 @@ class _Alone:
     """The key of a call that belongs to no conversation."""
 
 
-class StepboxTool(BaseTool):
+class StepboxTool(CodeTool, BaseTool):
     """Runs the model's Python, with one session for each `thread_id`, or else for each graph run.
 
     `conversation` gives another key under which calls share a session, or None for the default.
@@ -55,10 +50,7 @@ class StepboxTool(BaseTool):
     `store` is a folder in which conversations are saved, so that they outlast the process.
     """
 
-    _conversations: Conversations = PrivateAttr()
-    _conversation: Callable[[RunnableConfig], Hashable | None] | None = PrivateAttr()
-    _images: bool = PrivateAttr()
-    _on_result: Callable[[Hashable | None, Result], object] | None = PrivateAttr()
+    _conversations: ToolConversations = PrivateAttr()
 
     def __init__(
         self,
@@ -76,16 +68,17 @@ class StepboxTool(BaseTool):
     ) -> None:
         convert = partial(function_for, reader=SchemaReader())
         functions = as_functions(tools, name_of, convert, options.get("variables") or ())
-        factory = SessionFactory(tools=functions, notebook=notebook, **options)
+        options |= {"tools": functions, "notebook": notebook}
+        conversations = ToolConversations(
+            conversation, images, on_result, idle_timeout, max_sessions, store, options
+        )
         super().__init__(
             name=name,
-            description=factory.describe(images=images),
+            description=conversations.description,
             args_schema=_Arguments,
             handle_tool_error=True,
         )
-        self._conversations = Conversations(factory, idle_timeout, max_sessions, store)
-        self._conversation = conversation
-        self._images, self._on_result = images, on_result
+        self._conversations = conversations
 
     def _run(self, code: str, config: RunnableConfig, runtime: _Runtime = None) -> _Content:
         key, calls = self._key(config), LangChainCalls(runtime, is_async=False)
@@ -106,30 +99,16 @@ class StepboxTool(BaseTool):
             if isinstance(key, _Alone):
                 await asyncio.to_thread(self._conversations.forget, key)
 
-    def write_file(self, conversation: Hashable, path: str, data: str | bytes) -> None:
-        """As `Session.write_file`, in a conversation's session, which this opens if need be."""
-        self._conversations.write_file(conversation, path, data)
-
-    def read_file(self, conversation: Hashable, path: str) -> bytes:
-        """As `Session.read_file`, in a conversation's session."""
-        return self._conversations.read_file(conversation, path)
-
-    def close(self, conversation: Hashable | None = None) -> None:
-        """Close the session of one conversation, or all sessions. The tool can still be used."""
-        self._conversations.close(conversation)
-
     def _key(self, config: RunnableConfig) -> Hashable:
-        key = None if self._conversation is None else self._conversation(config)
-        if key is None:
+        if (key := self._conversations.key_for(config)) is None:
             key = config.get("configurable", {}).get("thread_id")
         return (graph_run() or _Alone()) if key is None else key
 
     def _content(self, reply: Reply, key: Hashable) -> _Content:
         if isinstance(key, _Alone):
             reply = Reply(reply.result, "This call has no thread_id, so no variables are kept.")
-        if self._on_result is not None:
-            self._on_result(None if isinstance(key, _Alone | Run) else key, reply.result)
-        text, pngs = reply.observation(images=self._images)
+        public_key = None if isinstance(key, _Alone | Run) else key
+        text, pngs = self._conversations.report(public_key, reply)
         content: _Content = text
         if pngs:
             content = [{"type": "text", "text": text}]

@@ -16,12 +16,8 @@ from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent, T
 from pydantic import Field
 
 import stepbox
-from stepbox.integrations._conversations.registry import (
-    IDLE_TIMEOUT,
-    Conversations,
-    Reply,
-    Unavailable,
-)
+from stepbox.integrations._conversations.conversation import Reply, Unavailable
+from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, Conversations
 from stepbox.integrations._session_factory import CODE_ARGUMENT, SessionFactory
 from stepbox.integrations.mcp import _files
 from stepbox.integrations.mcp._progress import reporting_progress, watch_output

@@ -1,7 +1,6 @@
 """Files on their way into and out of an MCP session: as an argument, and as resources."""
 
 import base64
-import binascii
 import mimetypes
 from collections.abc import Iterable
 from typing import Literal
@@ -33,7 +32,7 @@ def decoded(files: Iterable[File]) -> dict[str, str | bytes]:
                 if file.encoding == "text"
                 else base64.b64decode("".join(file.content.split()), validate=True)
             )
-        except (binascii.Error, ValueError) as fault:
+        except ValueError as fault:
             raise ToolError(f"Nothing ran: {file.path!r} is not in base64 ({fault}).") from None
     return contents
 

@@ -30,9 +30,8 @@ class _Progress:
             while True:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
-                await context.report_progress(
-                    round(time.monotonic() - start, 2), None, self._line()
-                )
+                elapsed = round(time.monotonic() - start, 2)
+                await context.report_progress(elapsed, None, self._line())
 
     def _line(self) -> str:
         """The last line printed. A client may show it on a terminal, so it has no controls."""

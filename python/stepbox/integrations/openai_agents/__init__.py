@@ -12,22 +12,14 @@ from agents import FunctionTool, RunContextWrapper, ToolOutputImage, ToolOutputT
 from agents.tool_context import ToolContext
 
 from stepbox import Result
-from stepbox.integrations._conversations.registry import (
-    IDLE_TIMEOUT,
-    MAX_SESSIONS,
-    Conversations,
-    Unavailable,
-)
-from stepbox.integrations._session_factory import CODE_SCHEMA, SessionFactory
+from stepbox.integrations._conversations.code_tool import CodeTool, ToolConversations
+from stepbox.integrations._conversations.conversation import Unavailable
+from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, MAX_SESSIONS
+from stepbox.integrations._session_factory import CODE_SCHEMA
 from stepbox.integrations._signatures.functions import as_functions
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.openai_agents._approvals import Approvals
-from stepbox.integrations.openai_agents._calls import (
-    OpenAICalls,
-    call_to_approve,
-    function_for,
-    name_of,
-)
+from stepbox.integrations.openai_agents._calls import OpenAICalls, function_for, name_of
 from stepbox.integrations.openai_agents._internals import agent_run, has_asked
 
 __all__ = ["StepboxTool"]
@@ -36,7 +28,7 @@ _Tool = FunctionTool | Callable[..., Any]
 _ApprovalPolicy = Callable[[RunContextWrapper[Any], dict[str, Any], str], Awaitable[bool]]
 
 
-class StepboxTool(FunctionTool):
+class StepboxTool(CodeTool, FunctionTool):
     """Runs the model's Python, with one session for each run of the agent.
 
     `conversation` gives the key under which runs share a session, or None for a run on its own.
@@ -70,15 +62,15 @@ class StepboxTool(FunctionTool):
             return function_for(name, tool, reader)
 
         functions = as_functions(tools, name_of, convert, options.get("variables") or ())
-        factory = SessionFactory(tools=functions, notebook=notebook, **options)
-        self._conversations = Conversations(factory, idle_timeout, max_sessions, store)
-        self._conversation = conversation
-        self._images, self._on_result = images, on_result
-        description = factory.describe(images=images)
+        options |= {"tools": functions, "notebook": notebook}
+        self._conversations = ToolConversations(
+            conversation, images, on_result, idle_timeout, max_sessions, store, options
+        )
+        description = self._conversations.description
         super().__init__(
             name, description, CODE_SCHEMA, self._invoke, needs_approval=needs_approval
         )
-        self._approvals = Approvals(self, [*own_names, *factory.tools])
+        self._approvals = Approvals(self, [*own_names, *functions])
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> str | list[Any]:
         try:
@@ -87,7 +79,7 @@ class StepboxTool(FunctionTool):
             code = None
         if not isinstance(code, str):
             return 'Nothing ran. The arguments must be JSON like {"code": "print(1)"}.'
-        key = None if self._conversation is None else self._conversation(context)
+        key = self._conversations.key_for(context)
         calls = OpenAICalls(context)
         if has_asked(context):
             calls.has_answer, calls.rejection = True, await self._approvals.rejection(context)
@@ -98,23 +90,9 @@ class StepboxTool(FunctionTool):
         except Unavailable as refusal:
             return str(refusal)
         if reply.pending is not None:
-            await self._approvals.ask(context, *call_to_approve(reply.pending))
+            await self._approvals.ask(context, *calls.call_to_approve(reply.pending))
             return ""
-        if self._on_result is not None:
-            self._on_result(key, reply.result)
-        text, pictures = reply.observation(images=self._images)
+        text, pictures = self._conversations.report(key, reply)
         urls = [f"data:image/png;base64,{base64.b64encode(png).decode()}" for png in pictures]
         content = [*calls.content, *(ToolOutputImage(image_url=url) for url in urls)]
         return [ToolOutputText(text=text), *content] if content else text
-
-    def write_file(self, conversation: Hashable, path: str, data: str | bytes) -> None:
-        """As `Session.write_file`, in a conversation's session, which this opens if need be."""
-        self._conversations.write_file(conversation, path, data)
-
-    def read_file(self, conversation: Hashable, path: str) -> bytes:
-        """As `Session.read_file`, in a conversation's session."""
-        return self._conversations.read_file(conversation, path)
-
-    def close(self, conversation: Hashable | None = None) -> None:
-        """Close the session of one conversation, or all sessions. The tool can still be used."""
-        self._conversations.close(conversation)

@@ -25,13 +25,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from pydantic_core import to_jsonable_python
 
 from stepbox import Pause, Pending
-from stepbox.integrations._conversations.nested_calls import (
-    SHOWN_LATER,
-    NestedCalls,
-    current_calls,
-    is_answered_call,
-    refuse_to_wait,
-)
+from stepbox.integrations._conversations.nested_calls import NestedCalls, current_calls
 from stepbox.integrations._signatures.functions import Schema, as_function
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.openai_agents import _internals as internals
@@ -64,15 +58,6 @@ def _with_null_defaults(schema: Schema) -> Schema:
             break
         arguments[index] = replace(argument, default=None)
     return replace(schema, arguments=arguments)
-
-
-def call_to_approve(pending: Pending) -> tuple[str, str]:
-    """The tool's name, and its arguments as JSON."""
-    question = pending.payload["question"]
-    if type(question) is dict and question.keys() == {"function_tool", "arguments"}:
-        return question["function_tool"], question["arguments"]
-    call = {"args": pending.args, "kwargs": pending.kwargs, "payload": question}
-    return pending.tool, json.dumps(to_jsonable_python(call, serialize_unknown=True))
 
 
 class _Refused(Exception):
@@ -112,10 +97,18 @@ class OpenAICalls(NestedCalls):
         except Exception as error:
             self.end_run(error)
         if is_waiting:
-            refuse_to_wait(tool.name)
+            self.refuse_to_wait(tool.name)
         if isinstance(value, internals.Failure):
             raise RuntimeError(str(value))
         return self._without_media(value)
+
+    def call_to_approve(self, pending: Pending) -> tuple[str, str]:
+        """The tool's name, and its arguments as JSON."""
+        question = pending.payload["question"]
+        if type(question) is dict and question.keys() == {"function_tool", "arguments"}:
+            return question["function_tool"], question["arguments"]
+        call = {"args": pending.args, "kwargs": pending.kwargs, "payload": question}
+        return pending.tool, json.dumps(to_jsonable_python(call, serialize_unknown=True))
 
     async def _checked(self, tool: FunctionTool, context: ToolContext[Any]) -> tuple[bool, Any]:
         """Whether the call waits for an approval, and if not, its value."""
@@ -125,7 +118,7 @@ class OpenAICalls(NestedCalls):
         )
         if not (await is_enabled if inspect.isawaitable(is_enabled) else is_enabled):
             raise _Refused(f"{tool.name} is not enabled now")
-        if not is_answered_call.get() and await internals.needs_approval(tool, context):
+        if not self.is_answered_call and await internals.needs_approval(tool, context):
             if self.can_ask:
                 raise Pause({"function_tool": tool.name, "arguments": context.tool_arguments})
             return True, None
@@ -148,8 +141,7 @@ class OpenAICalls(NestedCalls):
         if isinstance(value, ToolOutputText):
             return value.text
         if isinstance(value, ToolOutputImage | ToolOutputFileContent):
-            self.content.append(value)
-            return SHOWN_LATER
+            return self.show_later(value)
         return [self._without_media(item) for item in value] if type(value) is list else value
 
 

@@ -17,22 +17,14 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from typing_extensions import TypedDict
 
 from stepbox import Result
-from stepbox.integrations._conversations.registry import (
-    IDLE_TIMEOUT,
-    MAX_SESSIONS,
-    Conversations,
-    Unavailable,
-)
-from stepbox.integrations._session_factory import CODE_SCHEMA, SessionFactory
+from stepbox.integrations._conversations.code_tool import CodeTool, ToolConversations
+from stepbox.integrations._conversations.conversation import Unavailable
+from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, MAX_SESSIONS
+from stepbox.integrations._session_factory import CODE_SCHEMA
 from stepbox.integrations._signatures.functions import python_names
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations._signatures.stubs import functions_section
-from stepbox.integrations.pydantic_ai._calls import (
-    PydanticCalls,
-    approval_request,
-    can_defer,
-    function_for,
-)
+from stepbox.integrations.pydantic_ai._calls import PydanticCalls, can_defer, function_for
 
 __all__ = ["CodeMode", "CodeModeToolset"]
 
@@ -44,7 +36,7 @@ class _Arguments(TypedDict):
 _VALIDATOR: Any = TypeAdapter(_Arguments).validator
 
 
-class CodeMode(AbstractCapability[Any]):
+class CodeMode(CodeTool, AbstractCapability[Any]):
     """Folds an agent's tools into one that runs Python, with one session for each run.
 
     Tools named in `direct` stay as they are. `conversation` gives the key under which runs share
@@ -68,14 +60,14 @@ class CodeMode(AbstractCapability[Any]):
         **options: Any,
     ) -> None:
         super().__init__()
-        factory = SessionFactory(notebook=notebook, **options)
-        self._conversations = Conversations(factory, idle_timeout, max_sessions, store)
+        options |= {"notebook": notebook}
+        self._conversations = ToolConversations(
+            conversation, images, on_result, idle_timeout, max_sessions, store, options
+        )
         self._name = name
         self._direct = frozenset([direct] if isinstance(direct, str) else direct)
-        self._conversation = conversation
-        self._images, self._on_result = images, on_result
-        self._introduction = factory.describe(images=images)
-        self._taken = {"final_answer", *factory.tools, *(options.get("variables") or ())}
+        own_tools, variables = self._conversations.factory.tools, options.get("variables") or ()
+        self._taken = {"final_answer", *own_tools, *variables}
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -84,21 +76,9 @@ class CodeMode(AbstractCapability[Any]):
     def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
         return _Folded(toolset, self)
 
-    def write_file(self, conversation: Hashable, path: str, data: str | bytes) -> None:
-        """As `Session.write_file`, in a conversation's session, which this opens if need be."""
-        self._conversations.write_file(conversation, path, data)
-
-    def read_file(self, conversation: Hashable, path: str) -> bytes:
-        """As `Session.read_file`, in a conversation's session."""
-        return self._conversations.read_file(conversation, path)
-
-    def close(self, conversation: Hashable | None = None) -> None:
-        """Close the session of one conversation, or all sessions. Later runs open new ones."""
-        self._conversations.close(conversation)
-
 
 @dataclass(kw_only=True)
-class _CodeTool(ToolsetTool[Any]):
+class _RunCode(ToolsetTool[Any]):
     folded: list[ToolsetTool[Any]]
     functions: dict[str, Callable[..., Any]]
     """The same tools as the code has them."""
@@ -154,14 +134,15 @@ class _Folded(WrapperToolset[Any]):
         functions = {
             names[name]: function_for(names[name], tool, reader) for name, tool in folded.items()
         }
+        description = f"{mode._conversations.description}\n\n{functions_section(functions)}"
         definition = ToolDefinition(
             name=mode._name,
-            description=f"{mode._introduction}\n\n{functions_section(functions)}".rstrip(),
+            description=description.rstrip(),
             parameters_json_schema=copy.deepcopy(CODE_SCHEMA),
             sequential=True,
             metadata={"code_arg_name": "code", "code_arg_language": "python"},
         )
-        direct[mode._name] = _CodeTool(
+        direct[mode._name] = _RunCode(
             toolset=self,
             tool_def=definition,
             max_retries=max(ctx.max_retries, 1),
@@ -174,66 +155,48 @@ class _Folded(WrapperToolset[Any]):
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
     ) -> Any:
-        if not isinstance(tool, _CodeTool) or name != self._mode._name:
+        if not isinstance(tool, _RunCode) or name != self._mode._name:
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
-        mode = self._mode
-        key = None if mode._conversation is None else mode._conversation(ctx)
+        conversations = self._mode._conversations
+        key = conversations.key_for(ctx)
         calls = PydanticCalls(ctx, self.wrapped, tool.folded, self._run.deferring)
         # An approval ends the run, and a new run with the same messages goes on.
         parked = ("paused run", ctx.conversation_id or ctx.tool_call_id)
-        if key is None and self._run not in mode._conversations and parked in mode._conversations:
+        if key is None and self._run not in conversations and parked in conversations:
             self._run.inherited = parked
         session = (self._run.inherited or self._run) if key is None else key
-        step = mode._conversations.run_async(
-            session, tool_args["code"], tool.functions, calls=calls
-        )
+        step = conversations.run_async(session, tool_args["code"], tool.functions, calls=calls)
         try:
             reply = await calls.supervise(step)
         except Unavailable as refusal:
             raise ToolFailed(str(refusal)) from None
         if reply.pending is not None:
             if session is self._run:
-                await asyncio.to_thread(mode._conversations.rename, session, parked)
+                await asyncio.to_thread(conversations.rename, session, parked)
                 self._run.inherited = parked
             self._run.is_paused = True
-            raise approval_request(reply.pending)
+            raise calls.approval_request(reply.pending)
         self._run.is_paused = False
-        if mode._on_result is not None:
-            mode._on_result(key, reply.result)
-        # A failure can carry only text.
-        text, pictures = reply.observation(images=mode._images and reply.result.ok)
+        # ToolFailed can carry only text.
+        text, pictures = conversations.report(key, reply, images=reply.result.ok)
         if not reply.result.ok:
             # Not ModelRetry, whose small budget would end the run at the second mistake.
             raise ToolFailed(text)
-        content = [
-            *calls.content,
-            *(BinaryContent(png, media_type="image/png") for png in pictures),
-        ]
+        content = calls.content + [BinaryContent(png, media_type="image/png") for png in pictures]
         return ToolReturn(text, content=content) if content else text
 
 
-class CodeModeToolset(_Folded):
+class CodeModeToolset(CodeTool, _Folded):
     """Folds the tools of `wrapped` alone. `options` are those of `CodeMode`."""
 
     def __init__(self, wrapped: AbstractToolset[Any], **options: Any) -> None:
         super().__init__(wrapped, CodeMode(**options))
+        self._conversations = self._mode._conversations
 
     def visit_and_replace(
         self, visitor: Callable[[AbstractToolset[Any]], AbstractToolset[Any]]
     ) -> AbstractToolset[Any]:
         return _Folded(self.wrapped.visit_and_replace(visitor), self._mode)
-
-    def write_file(self, conversation: Hashable, path: str, data: str | bytes) -> None:
-        """As `Session.write_file`, in a conversation's session, which this opens if need be."""
-        self._mode.write_file(conversation, path, data)
-
-    def read_file(self, conversation: Hashable, path: str) -> bytes:
-        """As `Session.read_file`, in a conversation's session."""
-        return self._mode.read_file(conversation, path)
-
-    def close(self, conversation: Hashable | None = None) -> None:
-        """Close the session of one conversation, or all sessions. Later runs open new ones."""
-        self._mode.close(conversation)
 
 
 def _can_fold(tool: ToolDefinition, ctx: RunContext[Any]) -> bool:

@@ -17,13 +17,7 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import to_jsonable_python
 
 from stepbox import Pause, Pending
-from stepbox.integrations._conversations.nested_calls import (
-    SHOWN_LATER,
-    NestedCalls,
-    current_calls,
-    is_answered_call,
-    refuse_to_wait,
-)
+from stepbox.integrations._conversations.nested_calls import NestedCalls, current_calls
 from stepbox.integrations._signatures.functions import as_function
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 
@@ -47,15 +41,6 @@ def can_defer(ctx: RunContext[Any]) -> bool:
         return spec is DeferredToolRequests or any(map(accepts, parts))
 
     return accepts(getattr(ctx.agent, "output_type", None))
-
-
-def approval_request(pending: Pending) -> ApprovalRequired:
-    """The request is for `run_code`, so its metadata says which call within it is meant."""
-    question = pending.payload["question"]
-    if type(question) is dict and question.keys() == {"tool", "args", "metadata"}:
-        return ApprovalRequired(question)
-    arguments = {str(n): each for n, each in enumerate(pending.args)} | pending.kwargs
-    return ApprovalRequired({"tool": pending.tool, "args": arguments, "metadata": question})
 
 
 class PydanticCalls(NestedCalls):
@@ -86,7 +71,7 @@ class PydanticCalls(NestedCalls):
         self.require_running()
         name = tool.tool_def.name
         call = ToolCallPart(name, arguments, self.next_id())
-        is_approved = is_answered_call.get()
+        is_approved = self.is_answered_call
         try:
             async with self._slot(tool):
                 value = await self._manager.handle_call(
@@ -99,7 +84,7 @@ class PydanticCalls(NestedCalls):
             if isinstance(wait, ApprovalRequired) and self.can_ask:
                 raise Pause({"tool": name, "args": arguments, "metadata": wait.metadata}) from None
             self._deferring.add(name)
-            refuse_to_wait(name)
+            self.refuse_to_wait(name)
         except (AgentRunError, UserError) as error:
             self.end_run(error)
         if isinstance(value, ToolDenied):
@@ -109,6 +94,14 @@ class PydanticCalls(NestedCalls):
             self.content += [extra] if isinstance(extra, str) else extra
             value = value.return_value
         return _as_declared(self._without_media(value))
+
+    def approval_request(self, pending: Pending) -> ApprovalRequired:
+        """The request is for `run_code`, so its metadata says which call within it is meant."""
+        question = pending.payload["question"]
+        if type(question) is dict and question.keys() == {"tool", "args", "metadata"}:
+            return ApprovalRequired(question)
+        arguments = {str(n): each for n, each in enumerate(pending.args)} | pending.kwargs
+        return ApprovalRequired({"tool": pending.tool, "args": arguments, "metadata": question})
 
     @contextlib.asynccontextmanager
     async def _slot(self, tool: ToolsetTool[Any]) -> Any:
@@ -139,8 +132,7 @@ class PydanticCalls(NestedCalls):
 
     def _without_media(self, value: Any) -> Any:
         if is_multi_modal_content(value):
-            self.content.append(value)
-            return SHOWN_LATER
+            return self.show_later(value)
         if type(value) is list and any(map(is_multi_modal_content, value)):
             return [self._without_media(item) for item in value]
         return value

@@ -259,8 +259,8 @@ def protect(
         "policy": policy,
         "workspace": workspace,
         "pool": pool,
+        "on_output": on_output,
     }
-    given["on_output"] = on_output
     given = {name: value for name, value in given.items() if value is not None}
     Sandbox(**given)  # Bad options must not leave a team half changed.
     home: StepboxExecutor | None = None

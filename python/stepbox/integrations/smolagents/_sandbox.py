@@ -67,8 +67,8 @@ class Sandbox:
             "policy": policy,
             "workspace": workspace,
             "pool": pool,
+            "on_output": adapt(on_output),
         }
-        self.options["on_output"] = adapt(on_output)
         self._new_session: Callable[..., Session] = Session if pool is None else pool.session
         # What the worker has of the host's variables.
         self.copies: dict[str, Copy] = {}
