@@ -6,6 +6,7 @@ import pytest
 from agents import (
     Agent,
     AgentHooks,
+    FunctionTool,
     RunConfig,
     RunContextWrapper,
     Runner,
@@ -123,6 +124,21 @@ def test_a_step_waits_for_approval_and_the_variables_outlast_the_wait():
     assert outputs(agent)[-1] == "1011"
     with pytest.raises(TypeError, match="needs_approval"):
         StepboxTool(needs_approval="always")
+
+
+@pytest.mark.parametrize(
+    ("schema", "shown"),
+    [
+        ({"type": ["string", "null"]}, "str | None = None"),
+        ({"type": ["null", "string"]}, "None | str = None"),
+        ({"anyOf": [{"type": ["null", "string"]}, {"type": "integer"}]}, "None | str | int = None"),
+        ({"type": "array", "items": {"type": ["string", "null"]}}, "list[str | None]"),
+    ],
+)
+def test_a_strict_schemas_argument_is_optional_if_it_may_be_null(schema, shown):
+    parameters = {"type": "object", "properties": {"shop": schema}, "required": ["shop"]}
+    tool = StepboxTool(tools=[FunctionTool("stock", "", parameters, None)])
+    assert f"def stock(shop: {shown}):" in tool.description
 
 
 def test_the_code_can_call_the_sdks_own_tools():

@@ -8,23 +8,24 @@ from typing import Any
 
 from stepbox.integrations._signatures.functions import Argument, Schema, python_names
 
-_SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
+_SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 _REFERENCE = re.compile(r'"\$ref": ("(?:\\.|[^"\\])*")')
 _Node = dict[str, Any]
 
 
 class _Type:
-    """An annotation: its text, and as in `typing`, the types that it is made of."""
+    """An annotation: its text, the types that it is made of, and if it is a union with None."""
 
     def __init__(self, text: str, *parts: object) -> None:
         self._text = text
         self.__args__ = parts
+        self.is_nullable = False
 
     def __repr__(self) -> str:
         return self._text
 
 
-_ANY = _Type("Any")
+_ANY, _NONE = _Type("Any"), _Type("None")
 
 
 def _generic(name: str, *parts: _Type) -> _Type:
@@ -32,7 +33,11 @@ def _generic(name: str, *parts: _Type) -> _Type:
 
 
 def _union(members: list[_Type]) -> _Type:
-    return _Type(" | ".join(dict.fromkeys(map(repr, members))), *members) if members else _ANY
+    if not members:
+        return _ANY
+    union = _Type(" | ".join(dict.fromkeys(map(repr, members))), *members)
+    union.is_nullable = any(each is _NONE or each.is_nullable for each in members)
+    return union
 
 
 def _node(schema: object) -> _Node:
@@ -107,7 +112,7 @@ class SchemaReader:
         if kind == "object":
             values = self._type(node.get("additionalProperties"), f"{place} value")
             return _generic("dict", _Type("str"), values)
-        return _Type(_SCALARS.get(str(kind), "Any"))
+        return _NONE if kind == "null" else _Type(_SCALARS.get(str(kind), "Any"))
 
     def _referred(self, reference: str, place: str) -> _Type:
         target = self._target(reference)

@@ -21,7 +21,8 @@ from openai.types.responses import (
 
 from stepbox.integrations.openai_agents import _internals as internals
 
-_APPROVED = "<stepbox: approved>"
+# What an approved stand-in returns. It is random, so that no rejection's message can equal it.
+_APPROVED = uuid.uuid4().hex
 
 
 class _Repeater(Model):

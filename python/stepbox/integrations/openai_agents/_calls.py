@@ -54,7 +54,7 @@ def _with_null_defaults(schema: Schema) -> Schema:
     for index, argument in reversed(list(enumerate(arguments))):
         if argument.is_optional:
             continue
-        if not repr(argument.annotation).endswith("| None"):
+        if not argument.annotation.is_nullable:
             break
         arguments[index] = replace(argument, default=None)
     return replace(schema, arguments=arguments)
