@@ -30,9 +30,9 @@ class _FileFinder:
 
 
 def prepare(math_names: Iterable[str], module_files: dict[str, str]) -> None:
-    # As built-ins, so that a tool or a variable of the same name wins.
+    # The math functions become built-ins, so that a tool or a variable of the same name wins.
     vars(builtins).update({name: getattr(math, name) for name in math_names})
-    # By file, since the worker may be unable to list a module's folder.
+    # The user's modules are found by file, since the worker may be unable to list their folders.
     if module_files:
         sys.meta_path.append(_FileFinder(module_files))
 

@@ -120,7 +120,7 @@ class _Recorder:
         if event.exception is not None:
             labels["error.type"] = type(event.exception).__name__
         if isinstance(event, events.StepEnded) and event.result is not None:
-            # The kind, since the code can invent any number of exception classes.
+            # The label is the error's kind, since the code can invent any number of classes.
             if event.result.error is not None:
                 labels["error.type"] = event.result.error.kind
             self._cpu_time.record(event.result.usage.cpu_time)

@@ -63,13 +63,13 @@ def _consent() -> spans.Consent | None:
 
 
 def _screen_log_event(event: Event, hint: Hint) -> Event | None:
-    """The logging integration would report each failure again. Its breadcrumbs stay."""
+    """Drop the logging integration's second report of each failure. Its breadcrumbs stay."""
     record = hint.get("log_record")
     if record is None or not hasattr(record, "stepbox_event") or _consent() is None:
         return event
     if record.name != "stepbox.subscribers":
         return None
-    # Or else the SDK attaches the host's stack, whose variables hold the code.
+    # Without this entry, the SDK attaches the host's stack, whose variables hold the code.
     event["threads"] = {"values": []}
     return event
 
@@ -109,7 +109,7 @@ def _record(event: events.Event) -> None:
             finally:
                 span.finish(event)
     elif isinstance(event, events.StepRunning) and event.overdue:
-        # The step may never end, so this cannot wait until it does.
+        # The step may never end, so the report cannot wait until it does.
         span = _open.get(event.step)
         if span is not None and not span.is_reported:
             span.is_reported = True

@@ -38,7 +38,7 @@ class Reply:
     note: str
     """What the model must know about its session, if anything."""
     pending: Pending | None = None
-    """Set if the step has paused. The model is then shown nothing yet."""
+    """The call in which the step has paused, if it has. The model is then shown nothing yet."""
 
     def observation(self, *, images: bool) -> Observation:
         text, pngs = observation(self.result, images=images)
@@ -46,7 +46,7 @@ class Reply:
 
 
 class Conversation:
-    """`predecessor` had the same key, and may still be on its way into the store."""
+    """`predecessor` is an earlier conversation with the same key, which may still be saving."""
 
     def __init__(
         self, factory: SessionFactory, slot: Slot | None, predecessor: Conversation | None
@@ -58,7 +58,8 @@ class Conversation:
         self.last_used = self._paused_at = time.monotonic()
         self.last_turn: Future[None] = Future()
         self.last_turn.set_result(None)
-        self.watch: object = None
+        # A weak reference to the owner of a `Run`, which wakes the sweeper when that is gone.
+        self.owner_watch: object = None
         self.is_closed = False
         self._session: Session | None = None
         self._awaitable: AsyncSession | None = None
@@ -93,13 +94,13 @@ class Conversation:
         return session
 
     async def open_async(self, tools: NamedTools | None = None) -> AsyncSession:
-        """The same session, since one conversation may have both kinds of caller."""
+        """The session that `open` gives: a conversation may have blocking and async callers."""
         if self._awaitable is None:
             self._awaitable = awaitable(await asyncio.to_thread(self.open, tools))
         return self._awaitable
 
     def refuse_reentry(self) -> None:
-        """Before the caller joins the line, where it would wait for itself."""
+        """Refuse a call from one of the session's own tools, which would queue behind itself."""
         try:
             if self._session is not None:
                 refuse_reentry(self._session)
@@ -123,13 +124,14 @@ class Conversation:
             self._close_predecessor()
             was_closed, self.is_closed = self.is_closed, True
             if self._session is not None and not was_closed:
-                if self.slot is not None and not is_over and self._come_to_rest(self._session):
+                if self.slot is not None and not is_over and self._stop_step(self._session):
                     self.save()
                 self._session.close()
             if is_over and self.slot is not None:
                 self.slot.remove()
 
-    def _come_to_rest(self, session: Session) -> bool:
+    def _stop_step(self, session: Session) -> bool:
+        """Cancel any running step. Returns whether the session is now idle."""
         deadline = time.monotonic() + _CANCEL_WAIT
         while is_busy(session) and time.monotonic() < deadline:
             session.cancel()
@@ -137,7 +139,7 @@ class Conversation:
         return not is_busy(session)
 
     def begin_step(self, code: str, calls: NestedCalls | None, asked_at: float) -> bool:
-        """Whether this call is the one that paused, which the framework now makes again."""
+        """Returns whether to resume: the framework is making again the call that paused."""
         pending = self._session.pending if self._session and self._may_resume else None
         resumes = False
         if calls is not None and pending is not None:

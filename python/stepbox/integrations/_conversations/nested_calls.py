@@ -20,9 +20,9 @@ _is_answered_call: ContextVar[bool] = ContextVar("stepbox_is_answered_call", def
 
 
 class NestedCalls:
-    """The base of a framework's way to make them, for one step.
+    """Makes one step's calls to the agent's tools. Each framework has a subclass.
 
-    The calls in one message of the model's have the same `message` mark, if the framework has one.
+    `call_id` identifies the call of `run_code`, and `message` the model's message that holds it.
     A paused step's payload is a dict of plain data, so that it outlasts a restart.
     """
 
@@ -63,7 +63,7 @@ class NestedCalls:
 
     @contextlib.contextmanager
     def _around_call(self, is_answered: bool) -> Iterator[None]:
-        # Without the hook, for any session that the tool has of its own.
+        # The hook is unset, so that it does not apply to a session that the tool itself runs.
         token, hook_token = _is_answered_call.set(is_answered), around_calls.set(None)
         try:
             with self.within_call(is_answered) as state:
@@ -89,7 +89,7 @@ class NestedCalls:
         return ours is not None and type(payload) is dict and payload.get(mark) == ours
 
     def asks_about(self, pending: Pending) -> bool:
-        """Whether the framework will ask about a step that has just paused. It may do so here."""
+        """Whether the framework will ask about a step that has just paused. It may raise to ask."""
         return self.can_ask
 
     async def supervise(self, step: Coroutine[Any, Any, _T]) -> _T:
@@ -113,12 +113,12 @@ class NestedCalls:
         raise error
 
     def require_running(self) -> None:
-        """The code may catch that error and call on before its step has been stopped."""
+        """Raise the error of `end_run` again: the code may catch it before its step is stopped."""
         if self._fatal is not None:
             raise self._fatal
 
     def refuse_to_wait(self, tool: str) -> NoReturn:
-        """For a call that needs an answer from outside, which the run cannot stop for."""
+        """Fail a call that needs an answer from outside, when the run cannot stop for one."""
         raise PermissionError(
             f"this call must wait for someone else, which code cannot do. Call {tool} as a tool "
             "of its own, outside the code, if you have it."

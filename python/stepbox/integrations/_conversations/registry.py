@@ -80,7 +80,7 @@ class Conversations:
         self._lock = threading.Lock()
         self._open: dict[Hashable, Conversation] = {}
         self._lost: OrderedDict[Hashable, str] = OrderedDict()
-        # Unlike a condition, this may be used by the collector in a thread that holds the lock.
+        # Wakes the sweeper. The garbage collector may do so in a thread that holds the lock.
         self._wake: queue.SimpleQueue[object] = queue.SimpleQueue()
         self._is_sweeping = False
         self._store = None if store is None else Store(store)
@@ -151,7 +151,7 @@ class Conversations:
             return session.read_file(path)
 
     async def reset(self, key: Hashable) -> str:
-        """Returns the note that the next reply would have had."""
+        """Reset a conversation's session. Returns the note that the next reply would have had."""
         async with self._turn_async(key) as (conversation, session):
             conversation.will_change()
             await session.reset()
@@ -172,7 +172,7 @@ class Conversations:
             conversation.close(is_over=key is not None)
 
     def rename(self, key: Hashable, new_key: Hashable) -> None:
-        """Between its calls, for a conversation that is to outlast its key."""
+        """Give another key to a conversation that has no call running, and save it."""
         self.forget(new_key)
         with self._lock:
             if (conversation := self._open.pop(key, None)) is None:
@@ -202,9 +202,9 @@ class Conversations:
 
     @contextlib.contextmanager
     def _queue(self, key: Hashable) -> Iterator[tuple[Conversation, Future[None]]]:
-        """Join a conversation's line of callers. The future is done when those ahead are.
+        """Join a conversation's queue of callers. The future is done when those ahead have left.
 
-        A session's own turns keep no order, and the calls of one message often build on each other.
+        A session serves its callers in no order, but a message's calls often build on each other.
         """
         turn: Future[None] = Future()
         with self._lock:
@@ -233,13 +233,13 @@ class Conversations:
         if (fate := self._lost.pop(key, None)) is not None:
             if conversation.slot is None:
                 _logger.warning("stepbox: a conversation went on after its session %s.", fate)
-            # Loading the saved session, if there is one, takes this back.
+            # This note is cleared if a saved session is loaded.
             conversation.note = (
                 f"The session {fate}, so its variables and temporary files are gone. "
                 "A new one has taken its place."
             )
         if isinstance(key, Run):
-            conversation.watch = weakref.ref(key.owner(), self._wake.put)
+            conversation.owner_watch = weakref.ref(key.owner(), self._wake.put)
         if not self._is_sweeping:
             threading.Thread(target=self._sweep, name="stepbox-sweeper", daemon=True).start()
             self._is_sweeping = True
@@ -255,7 +255,7 @@ class Conversations:
                 "Try again shortly."
             )
         fate = f"was closed to make room for another (the limit is {self._max_sessions})"
-        # The sweeper closes it, since removing a large workspace would stall an event loop.
+        # The sweeper closes the session: removing a large workspace would stall an event loop.
         self._wake.put(self._remove(min(idle, key=idle.__getitem__), fate))
 
     def _remove(self, key: Hashable, fate: str) -> Conversation:
@@ -269,7 +269,7 @@ class Conversations:
         return conversation
 
     def _sweep(self) -> None:
-        """Runs for as long as there are sessions."""
+        """The sweeper thread: closes sessions that are due, for as long as any are open."""
         expired = f"expired after {self._idle_timeout:g} s without a call"
         while True:
             with self._lock:

@@ -47,7 +47,7 @@ class Slot:
         return True
 
     def load(self, load: Callable[[Path], Session]) -> Session | None:
-        """A file that does not load is set aside, for the operator."""
+        """None if the file does not load. It is then renamed, for the operator to examine."""
         try:
             return load(self._path)
         except ValueError as fault:
@@ -70,7 +70,7 @@ class Store:
             raise ValueError(f"{str(folder)!r} cannot be the store: {fault.strerror}") from None
 
     def slot(self, key: Hashable) -> Slot | None:
-        """Named by a digest: a key may be a secret, or hold a path."""
+        """The file for a key. Its name is a digest, since a key may be a secret or hold a path."""
         if not _is_lasting(key):
             return None
         return Slot(self._folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()}.session")

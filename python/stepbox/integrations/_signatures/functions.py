@@ -48,7 +48,7 @@ def as_functions(
             }
         )
     if isinstance(tools, str) or not isinstance(tools, Iterable) or schema_name(tools) is not None:
-        return by_name(tools)  # None, or a mistake that this has the words for.
+        return by_name(tools)  # `tools` is None, or a mistake that by_name reports.
     named = [(schema_name(tool), tool) for tool in tools]
     functions = by_name([tool for name, tool in named if name is None])
     theirs = [name for name, _ in named if name is not None]
@@ -61,7 +61,7 @@ def as_functions(
 
 def python_name(name: str) -> str:
     """The identifier for a name like `get-weather` or `from`."""
-    # Python reads each identifier in this form.
+    # Python normalizes each identifier to NFKC.
     name = unicodedata.normalize("NFKC", name)
     if not name.isidentifier():
         name = re.sub(r"\W|^(?=\d)|^$", "_", name, flags=re.ASCII)
@@ -166,7 +166,7 @@ class _Binder:
             raise TypeError(f"{self._name}({', '.join(self.arguments)}): {mistake}") from None
         sent = {}
         for shown, argument in self.arguments.items():
-            # A default that is not told is shown as ..., so passing that is leaving it out.
+            # The signature shows an unknown default as `...`, so passing `...` means leaving out.
             value = bound.get(shown, ...)
             if value is ... and argument.is_required:
                 value = argument.default

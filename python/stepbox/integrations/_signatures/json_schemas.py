@@ -120,7 +120,7 @@ class SchemaReader:
         if target.get("properties"):
             return self._object(target, place)
         if reference not in self._references:
-            self._references[reference] = _ANY  # Where it refers to itself.
+            self._references[reference] = _ANY  # Stands in where the type refers to itself.
             self._references[reference] = self._type(target, place)
         return self._references[reference]
 
@@ -136,7 +136,7 @@ class SchemaReader:
         descriptions = {key: _node(each).get("description") for key, each in fields.items()}
         kind: Any = type(name, (dict,), {"__optional_keys__": fields.keys() - _required(node)})
         kind.descriptions = {None: node.get("description"), **descriptions}
-        # Before its fields are read, since they may refer to it.
+        # The type is recorded before its fields are read, since they may refer to it.
         self._objects[identity] = _Type(name, kind)
         kind.__annotations__ = {
             key: self._type(each, f"{name} {key}") for key, each in fields.items()

@@ -57,7 +57,7 @@ def _block(head: str, lines: list[str]) -> str:
 
 
 def _class(kind: type) -> str | None:
-    """None for a class whose name says all that the model needs."""
+    """A class's definition, or None if its name says all that the model needs."""
     if issubclass(kind, enum.Enum):
         members = [f"{member.name} = {_member_value(member)}" for member in kind]
         return _block(f"class {kind.__name__}(Enum):", members)
@@ -76,7 +76,7 @@ def _member_value(member: enum.Enum) -> str:
 
 def _typed_dict(kind: Any, fields: dict[str, str]) -> str:
     name = kind.__name__
-    # Of a type that stands for an object in a JSON schema.
+    # Only a type made from a JSON schema has descriptions. The key None holds its own.
     descriptions: dict[str | None, str] = getattr(kind, "descriptions", {})
     has_class_form = all(python_name(key) == key for key in fields)
     lines = [_comment(descriptions.get(None))]

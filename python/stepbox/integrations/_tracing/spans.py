@@ -28,7 +28,7 @@ class Consent(NamedTuple):
 
 
 def require_consent(include_source: object, include_values: object) -> Consent:
-    """A string such as "false" from the environment must not turn them on."""
+    """Only a bool is consent: a string such as "false" from the environment is true."""
     if not isinstance(include_source, bool) or not isinstance(include_values, bool):
         raise TypeError(
             "include_source and include_values must be True or False, "
@@ -38,7 +38,7 @@ def require_consent(include_source: object, include_values: object) -> Consent:
 
 
 def sendable(text: str, longest: int = _LONGEST_SOURCE) -> str:
-    """Bounded, with its line breaks but no other control characters or lone surrogates."""
+    """`text` cut short, with its line breaks but no other controls or lone surrogates."""
     text = text if len(text) <= longest else text[:longest] + "..."
     lines = text.replace("\r\n", "\n").expandtabs(4).split("\n")
     return "\n".join(faults.one_line(line, len(line)) for line in lines)
@@ -91,7 +91,7 @@ def at_start(event: Start, consent: Consent) -> Attributes:
 
 
 def at_end(event: End, consent: Consent) -> Attributes:
-    """`error.type` is there if the span failed."""
+    """The attributes known when a span ends. They include `error.type` if it failed."""
     attributes: Attributes = {}
     if isinstance(event, events.ToolCalled):
         value = event.value

@@ -111,7 +111,7 @@ class StepboxInterpreter:
         if taken := {"SUBMIT", "final_answer"} & {*self.tools, *(variables or ())}:
             raise ValueError(f"{min(taken)} cannot name a tool or a variable: it ends a step")
         rebinding = REBINDING.search(code)
-        # As DSPy's LocalInterpreter does: the model is told that these names are always there.
+        # The model is told that these names are always there, so each step binds them again.
         session.set_tools({**self.tools, "final_answer": self._submit})
         call_in_worker(session, _PREPARE, rebinding[0] if rebinding else "", effect="change")
         if variables:

@@ -7,5 +7,5 @@ import re
 REBINDING = re.compile(r'^if "__dspy_guest_spec" in globals\(\): .*\n', re.MULTILINE)
 # dspy.Flex ends its code with this call, and parses the value.
 FLEX_CALL = "\n__dspy_run_forward("
-# DSPy runs this itself.
+# DSPy runs this as a step of its own, which is given more time than the model's steps.
 IMPORT = "import dspy"

@@ -59,7 +59,7 @@ class LangChainCalls(NestedCalls):
             raise Pause(getattr(question, "value", None)) from None
 
     def resumes(self, pending: Pending) -> bool:
-        """The task runs from its start, so its earlier questions get their answers first."""
+        """LangGraph runs a task again from its start, so earlier questions are asked again."""
         if not (
             self.can_ask and self._shares("call", pending) and self._shares("message", pending)
         ):
@@ -72,7 +72,7 @@ class LangChainCalls(NestedCalls):
         while self.can_ask:
             pending.payload["asked"] = self._asked + 1
             self._ask(pending.payload)
-            # That was the answer to a question of a step that is lost. It approves nothing here.
+            # `_ask` returned the answer to a lost step's question, which approves nothing here.
             self.has_answer = True
         return False
 
@@ -98,7 +98,7 @@ def function_for(name: str, tool: BaseTool, reader: SchemaReader) -> Callable[..
         return request.value(request.tool.invoke(request.input))
 
     async def call_async(arguments: dict[str, Any]) -> Any:
-        # As the agent itself would call a tool that has both forms.
+        # A blocking agent calls the blocking form of a tool that has both, so the code does too.
         if blocking and not current_calls.get().is_async:
             return await asyncio.to_thread(call, arguments)
         request = _Request(tool, injected, arguments)
@@ -118,7 +118,7 @@ def _schema(tool: BaseTool, reader: SchemaReader) -> Schema:
         return reader.read(tool.name, shown)
     if not issubclass(shown, BaseModel):  # A model of pydantic 1.
         return reader.read(tool.name, shown.schema())
-    # From the fields and not their JSON schema, so that the code gets the tool's own classes.
+    # The fields are read, not their JSON schema, so that the code gets the tool's own classes.
     fields = getattr(tool.get_input_schema(), "model_fields", {})
     return Schema([_argument(name, fields[name]) for name in shown.model_fields])
 
@@ -204,7 +204,7 @@ class _Request:
             except LookupError as missing:
                 if is_required:
                     raise RuntimeError(f"{tool.name} needs {missing.args[0]}") from None
-        # LangChain would take such arguments for a whole call.
+        # LangChain would mistake arguments with type="tool_call" for a whole call, so wrap them.
         if needs_id or self.input.get("type") == "tool_call":
             self.tool = recording_results(tool, self._results)
             self.input = {"type": "tool_call", "name": tool.name, "args": self.input, "id": call_id}
@@ -225,7 +225,7 @@ class _Request:
 
 
 def _from_graph(marker: Any, runtime: Any) -> Any:
-    """Raises LookupError with what is lacking."""
+    """The value that LangGraph would inject for `marker`. A LookupError says what is lacking."""
     if runtime is None:
         raise LookupError("to run in a ToolNode of LangGraph, as in create_agent")
     if _is_graphs(marker, "ToolRuntime"):

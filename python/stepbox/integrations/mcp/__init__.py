@@ -61,7 +61,7 @@ def create_server(
         version=stepbox.__version__,
         instructions=_INSTRUCTIONS,
         lifespan=tools.lifespan,
-        # Or it would configure the logging of the whole program.
+        # With a level, the SDK would configure the logging of the whole program.
         log_level=None,
     )
     expires = idle_timeout and store is None
@@ -143,7 +143,7 @@ class _Tools:
             raise ToolError(str(refusal)) from None
         except asyncio.CancelledError:
             if not session:
-                # Nobody will learn its handle.
+                # The client never learns the new session's handle, so the session is closed.
                 asyncio.get_running_loop().run_in_executor(None, self._conversations.forget, handle)
             raise
 

@@ -38,7 +38,7 @@ def decoded(files: Iterable[File]) -> dict[str, str | bytes]:
 
 
 def link(handle: str, file: FileChange) -> ResourceLink | None:
-    """None for a file that is gone, or whose name is no text."""
+    """A link to a changed file, or None if it is gone or its name is not UTF-8."""
     if file.change == "deleted" or readable(file.path) != file.path:
         return None
     return ResourceLink(

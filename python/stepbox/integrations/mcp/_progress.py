@@ -25,7 +25,7 @@ class _Progress:
     async def report(self, context: Any) -> None:
         """The progress is in seconds. The SDK sends nothing unless the client asked for it."""
         start, pause = time.monotonic(), _FIRST_PAUSE
-        # The client has gone, or the tool was called with no request.
+        # Reporting fails if the client has gone, or if the tool was called with no request.
         with contextlib.suppress(Exception):
             while True:
                 await asyncio.sleep(pause)

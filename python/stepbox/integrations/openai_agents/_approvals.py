@@ -52,7 +52,7 @@ async def _confirm(context: object, arguments: str) -> str:
 
 
 class Approvals:
-    """For the tools with these names."""
+    """Asks for the approval of calls to the tools in `names`, on behalf of the tool `owner`."""
 
     def __init__(self, owner: FunctionTool, names: Iterable[str]) -> None:
         model, schema = _Repeater(), {"type": "object", "properties": {}}
@@ -72,7 +72,7 @@ class Approvals:
         await self._tool.on_invoke_tool(context, request)
 
     async def rejection(self, context: ToolContext[Any]) -> str | None:
-        """For a call that `internals.has_asked`: the message, unless it has been approved."""
+        """The message with which the question of `ask` was rejected, or None if it was approved."""
         answer = await self._tool.on_invoke_tool(context, json.dumps({"input": ""}))
-        internals.was_interrupted(context)  # Which forgets the nested run.
+        internals.was_interrupted(context)  # This makes the SDK forget the nested run.
         return None if answer == _APPROVED else str(answer)

@@ -65,7 +65,7 @@ class _Refused(Exception):
 
 
 class OpenAICalls(NestedCalls):
-    """Takes them through the checks that the SDK's runner makes around a tool."""
+    """Takes each call through the checks that the SDK's runner makes around a tool."""
 
     def __init__(self, context: ToolContext[Any]) -> None:
         super().__init__(context.tool_call_id)
@@ -103,7 +103,7 @@ class OpenAICalls(NestedCalls):
         return self._without_media(value)
 
     def call_to_approve(self, pending: Pending) -> tuple[str, str]:
-        """The tool's name, and its arguments as JSON."""
+        """The name of the tool that paused, and its arguments as JSON."""
         question = pending.payload["question"]
         if type(question) is dict and question.keys() == {"function_tool", "arguments"}:
             return question["function_tool"], question["arguments"]

@@ -49,7 +49,7 @@ def agent_run(context: ToolContext[Any]) -> Run:
 
 
 async def needs_approval(tool: FunctionTool, context: ToolContext[Any]) -> bool:
-    """By the SDK's own rule, which asks whenever validation would change what the policy saw."""
+    """Applies the SDK's own rule, which also asks if validation would change the arguments."""
     arguments, call_id = context.tool_arguments, context.tool_call_id
     evaluation = await evaluate_function_tool_approval(tool, context, arguments, call_id)
     return evaluation.outcome != "invoke"
@@ -72,7 +72,7 @@ def has_asked(context: ToolContext[Any]) -> bool:
 
 
 def declare_nested_agent(tool: FunctionTool, agent: object) -> None:
-    """As `Agent.as_tool` does, so that a state that has been through JSON finds the agent again."""
+    """Mark `tool` as `Agent.as_tool` does, so that a state read from JSON finds `agent` again."""
     tool._is_agent_tool, tool._agent_instance = True, agent
 
 

@@ -86,12 +86,12 @@ class _RunCode(ToolsetTool[Any]):
 
 @dataclass(eq=False)
 class _RunState:
-    """Also the key of the run's own session."""
+    """What one run of the agent has learnt. The object is also the key of the run's session."""
 
     deferring: set[str] = field(default_factory=set)
     """Tools that turned out to need an answer from outside the run."""
     inherited: Hashable | None = None
-    """The key of the session that it took over from a run that had stopped for an approval."""
+    """The key of the session taken over from a run that had stopped for an approval."""
     is_paused: bool = False
 
 
@@ -180,7 +180,7 @@ class _Folded(WrapperToolset[Any]):
         # ToolFailed can carry only text.
         text, pictures = conversations.report(key, reply, images=reply.result.ok)
         if not reply.result.ok:
-            # Not ModelRetry, whose small budget would end the run at the second mistake.
+            # ModelRetry has a small budget, and would end the run at the second mistake.
             raise ToolFailed(text)
         content = calls.content + [BinaryContent(png, media_type="image/png") for png in pictures]
         return ToolReturn(text, content=content) if content else text

@@ -44,7 +44,7 @@ def can_defer(ctx: RunContext[Any]) -> bool:
 
 
 class PydanticCalls(NestedCalls):
-    """Sends them through a `ToolManager`, so that validation, hooks and traces apply as usual."""
+    """Sends each call through a `ToolManager`, so that validation, hooks and traces apply."""
 
     def __init__(
         self,

@@ -14,7 +14,7 @@ from typing import Any
 from smolagents import MultiStepAgent, Tool
 from smolagents.local_python_executor import BASE_PYTHON_TOOLS, custom_print
 
-# Their functions open any path that they are given, and some unpickle or evaluate it.
+# These libraries' functions open any path that they are given, and some unpickle or evaluate it.
 _LIBRARIES = frozenset(
     {"PIL", "matplotlib", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn", "sympy"}
 )
@@ -58,7 +58,7 @@ def workers_own(value: object, imports: Iterable[str]) -> tuple[str, object] | N
 
 
 def _package_of(target: Any) -> str | None:
-    """None for an object or its bound method, which stand for state in the host."""
+    """The package that defines a callable. None for an object or bound method: it has state."""
     owner = getattr(target, "__self__", None)
     if not callable(target) or not (owner is None or isinstance(owner, ModuleType | type)):
         return None

@@ -13,7 +13,7 @@ from stepbox._host.extension import Exposed
 
 
 class _Digester(pickle.Pickler):
-    """Nothing that this writes is ever loaded."""
+    """Pickles a value only to digest it. Nothing that this writes is ever loaded."""
 
     def reducer_override(self, value: Any) -> Any:
         if value is slice:

@@ -14,14 +14,20 @@ from stepbox import Opaque, StepError
 from stepbox.integrations.smolagents._copies import Copy
 from stepbox.integrations.smolagents._interpreter import Interpreter
 from stepbox.integrations.smolagents._sandbox import Sandbox
-from stepbox.integrations.smolagents._state import is_copied, is_variable, read, stand_in, survey
+from stepbox.integrations.smolagents._state import (
+    is_copied,
+    is_variable,
+    list_variables,
+    read,
+    stand_in,
+)
 
 # Variables of only these types need no session to live on.
 _SCALARS = (type(None), bool, int, float, complex, str, bytes)
 
 
 class _Logs(local.PrintContainer):  # type: ignore[misc]
-    """Also ties a session to the life of the caller's `state`, which gains no key for it."""
+    """The logs in a caller's `state`. They hold its session too, which so needs no key there."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -66,7 +72,7 @@ class Evaluator:
                 return interpreter.run(code, log_length, timeout)
             finally:
                 self._running.discard(sandbox)
-                # No cycle, so that the session ends as soon as the caller drops `state`.
+                # This breaks a cycle, so that the session ends as soon as the caller drops `state`.
                 interpreter.clear_logs()
                 if state is None or not _copy_out(interpreter, state, logs.shown):
                     sandbox.close()
@@ -109,7 +115,7 @@ def _copy_out(
     """Update `state`. Returns whether the worker holds anything that `state` cannot."""
     sandbox = interpreter.sandbox
     try:
-        entries = survey(sandbox)
+        entries = list_variables(sandbox)
     except StepError:
         return True
     shown.clear()
@@ -121,7 +127,7 @@ def _copy_out(
         try:
             value = read(sandbox, name, type_name, is_original) if can_copy else value
         except StepError:
-            # One wait for a limit is enough.
+            # Copying hit a limit. The other variables get stand-ins, and do not wait for it again.
             can_copy = False
         shown[name] = Copy(value)
         if name in state and (before := Copy(state[name])).is_equal(shown[name]):
@@ -148,7 +154,7 @@ def evaluate_python_code(
 
 
 def confined_interpreter(tool: Any, **options: Any) -> Any:
-    """A copy of the same class, so that an agent that has it can still be saved."""
+    """A copy of `tool` that runs code in a sandbox. It keeps its class, so it can be saved."""
     confined = copy.copy(tool)
     confined.python_evaluator = Evaluator(**options)
     return confined

@@ -134,7 +134,7 @@ class StepboxExecutor(local.PythonExecutor):  # type: ignore[misc]
                         "been given one. protect(agent) does that without this warning."
                     )
             confined = {name: self._confined(name, tool) for name, tool in tools.items()}
-            if agent is not None:  # Where interrupt() looks, and so that the warning comes once.
+            if agent is not None:  # interrupt() looks in agent.tools, and a warning comes once.
                 agent.tools.update({name: confined[name] for name in agent.tools.keys() & confined})
             self.static_tools = {**local.BASE_PYTHON_TOOLS, **confined, **self.additional_functions}
             self._bind(afresh=True)
@@ -211,7 +211,7 @@ class StepboxExecutor(local.PythonExecutor):  # type: ignore[misc]
         return confined_interpreter(tool, **self._sandbox.options)
 
     def _agree_with(self, agent: Any) -> None:
-        """The prompt lists the agent's imports, and smolagents does not give them to us."""
+        """Take over the agent's print limit and imports, which smolagents does not pass on."""
         if self._takes_agents_length and agent.max_print_outputs_length is not None:
             self.max_print_outputs_length = agent.max_print_outputs_length
             self._takes_agents_length = False
@@ -333,7 +333,7 @@ def _successor(agent: Any, old: Any, options: dict[str, Any]) -> StepboxExecutor
 
 
 def _take_variables(new: StepboxExecutor, old: Any, agent: Any) -> None:
-    """What was sent to the old executor directly, or made by earlier runs."""
+    """Copy to `new` the variables that were sent to `old` directly, or made by earlier runs."""
     state = getattr(old, "state", None)
     earlier = {**getattr(old, "custom_tools", {}), **(state.copy() if state else {})}
     lost = []

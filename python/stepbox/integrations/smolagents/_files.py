@@ -66,7 +66,7 @@ def _parts(sandbox: Sandbox, name: str) -> Iterator[bytes]:
     except OSError as fault:
         if fault.errno != errno.EFBIG:
             raise
-    # Over Limits.value_size, which bounds one value and not what an answer may name.
+    # The file is over Limits.value_size, which bounds one value, so it is read in parts.
     size = min((sandbox.given_limits.get("value_size") or _LARGEST_PART) // 2, _LARGEST_PART)
     path, start = (sandbox.session.workspace / name).as_posix(), 0
     while type(part := sandbox.ask("read_part", path, start, size)) is bytes and part:
@@ -77,7 +77,7 @@ def _parts(sandbox: Sandbox, name: str) -> Iterator[bytes]:
 
 
 def _copy(parts: Iterator[bytes], folder: Path, name: str, room: int) -> int:
-    """Returns the copy's size."""
+    """Write a file of at most `room` bytes, and return its size."""
     path = folder / name
     # A name that the code chose may mean more on another system, as a backslash does on Windows.
     if not path.resolve().is_relative_to(folder.resolve()):

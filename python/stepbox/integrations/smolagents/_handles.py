@@ -1,4 +1,4 @@
-"""The object behind a handle may hold a key, so no agent may print it or copy it."""
+"""Keeps exposed objects behind their handles between agents, since one may hold a secret."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _stand_in(exposed: Exposed) -> Opaque:
 
 
 def mask_reports(final_answer: Callable[..., Any], sandbox: Sandbox) -> Callable[..., Any]:
-    """A managed agent's answer becomes text for its manager's model."""
+    """Hide exposed objects in a managed agent's answer, which its manager's model reads."""
     owner = weakref.proxy(sandbox)
 
     @functools.wraps(final_answer, updated=())

@@ -27,9 +27,10 @@ def agent_in_frames(executor: object) -> Any:
 
 
 def is_unconfined_interpreter(tool: object) -> bool:
-    """By its evaluator, since a PythonInterpreterTool that was saved comes back as a new class.
+    """Whether `tool` runs code with an evaluator that smolagents' local executor defines.
 
-    And by where that was defined, since a program may have put ours in its place in the module.
+    The tool's class does not tell, since a saved PythonInterpreterTool comes back as a new class.
+    Nor does the evaluator's identity, since a program may have put ours in its place in the module.
     """
     evaluator = getattr(tool, "python_evaluator", None)
     return bool(getattr(evaluator, "__module__", None) == local_python_executor.__name__)

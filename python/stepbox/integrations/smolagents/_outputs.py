@@ -26,7 +26,7 @@ class _LongInt(int):
 
 
 def logs_of(result: Result, length: int, notes: list[str], images: bool) -> str:
-    """The engine has kept the head and the tail, so cutting again gives smolagents' own text."""
+    """A step's logs. The engine keeps head and tail, so a second cut gives smolagents' text."""
     # Only stderr is folded: prints read as they do with smolagents' own executor.
     printed = printed_and_displayed(result) + fold(result.stderr)
     logs = truncate_content(printed, length) if length else ""
@@ -59,7 +59,7 @@ def printable(value: Any, is_final_answer: bool) -> Any:
 
 def as_the_code_prints(value: Any, result: Result | None) -> Any:
     """An agent shows `str(value)`, which knows nothing of the code's display options or reprs."""
-    if type(value) in (bool, int, float, str):  # Such as an IntEnum's, whose str is its value's.
+    if type(value) in (bool, int, float, str):  # An IntEnum's copy, say, prints as its value.
         return value
     text = None if result is None else shown_value(result)[1]
     return value if text is None or text == preview(value) else Opaque(type(value).__name__, text)

@@ -12,7 +12,7 @@ from smolagents import ActionStep
 from stepbox import Result
 from stepbox._host.extension import MAX_SIDE, pictures_for_model
 
-# By agent. An executor cannot reach the step that it runs, but a callback gets it afterwards.
+# Each agent's pictures wait here for a callback, since an executor cannot reach the agent's step.
 _waiting: WeakKeyDictionary[Any, list[bytes]] = WeakKeyDictionary()
 
 

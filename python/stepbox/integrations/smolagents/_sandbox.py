@@ -72,7 +72,7 @@ class Sandbox:
         self._new_session: Callable[..., Session] = Session if pool is None else pool.session
         # What the worker has of the host's variables.
         self.copies: dict[str, Copy] = {}
-        # For the model, with the next step's logs.
+        # Notes that the model gets with the next step's logs.
         self.notes: list[str] = []
         # Whether another agent's step is waiting for the latest step of this one.
         self.is_managed = False
@@ -101,7 +101,7 @@ class Sandbox:
                 self._cancellation = Cancellation()  # The used one holds on to its session.
 
     def reading(self) -> AbstractContextManager[None]:
-        """In place of `turn()` around `ask`, which a tool may also use while its step waits."""
+        """Hold this around `ask`. Unlike `turn()`, it lets in a tool whose step is waiting."""
         session = self._session
         return nullcontext() if session and is_waiting_for_caller(session) else self.turn()
 

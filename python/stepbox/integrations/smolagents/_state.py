@@ -20,7 +20,7 @@ def is_variable(name: object) -> bool:
     return is_name and name != "final_answer" and name not in BOOKKEEPING
 
 
-def survey(sandbox: Sandbox) -> dict[str, tuple[str, bool]]:
+def list_variables(sandbox: Sandbox) -> dict[str, tuple[str, bool]]:
     """For each variable, its type's name and whether it is still the one that the host sent."""
     reply = sandbox.ask("survey")
     variables = {}
@@ -56,18 +56,18 @@ class State(MutableMapping[str, Any]):
         # What needs no worker: the bookkeeping, keys that are no names, and the host's functions.
         self.in_host: dict[str, Any] = {"__name__": "__main__"}
 
-    def _survey(self) -> dict[str, tuple[str, bool]]:
+    def _list_variables(self) -> dict[str, tuple[str, bool]]:
         with self._sandbox.reading():
-            return survey(self._sandbox)
+            return list_variables(self._sandbox)
 
     def __contains__(self, name: object) -> bool:
-        return name in self.in_host or (is_variable(name) and name in self._survey())
+        return name in self.in_host or (is_variable(name) and name in self._list_variables())
 
     def __getitem__(self, name: str) -> Any:
         if name in self.in_host or not is_variable(name):
             return self.in_host[name]
         with self._sandbox.reading():
-            return read(self._sandbox, name, *survey(self._sandbox)[name])
+            return read(self._sandbox, name, *list_variables(self._sandbox)[name])
 
     def __setitem__(self, name: str, value: Any) -> None:
         with self._sandbox.turn():
@@ -81,22 +81,22 @@ class State(MutableMapping[str, Any]):
                 self._sandbox.delete([name])
 
     def __iter__(self) -> Iterator[str]:
-        return iter({**self.in_host, **self._survey()})
+        return iter({**self.in_host, **self._list_variables()})
 
     def __len__(self) -> int:
-        return len({**self.in_host, **self._survey()})
+        return len({**self.in_host, **self._list_variables()})
 
     def __repr__(self) -> str:
         return "<the variables of a StepboxExecutor>"
 
     def clear(self) -> None:
         with self._sandbox.turn():
-            self._sandbox.delete({*survey(self._sandbox), *self._sandbox.copies})
+            self._sandbox.delete({*list_variables(self._sandbox), *self._sandbox.copies})
         self.in_host = {"__name__": "__main__"}
 
     def copy(self) -> dict[str, Any]:
         with self._sandbox.reading():
-            entries = survey(self._sandbox).items()
+            entries = list_variables(self._sandbox).items()
             variables = {name: read(self._sandbox, name, *entry) for name, entry in entries}
         return {**variables, **self.in_host}
 
