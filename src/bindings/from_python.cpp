@@ -81,6 +81,10 @@ std::optional<host::Script> script_from(nb::handle script) {
                       field<bool>(script, "compile_only")};
 }
 
+host::Enforcement enforcement_from(nb::handle request) {
+  return {field<bool>(request, "stops_at_output_limit"), field<bool>(request, "excludes_cpu_wait")};
+}
+
 host::CallRequest call_from(nb::handle request, LimitsReader& limits) {
   const auto effect = field<std::string>(request, "effect");
   return {field<std::string>(request, "function"),
@@ -90,7 +94,7 @@ host::CallRequest call_from(nb::handle request, LimitsReader& limits) {
           : effect == "setup" ? host::Effect::kSetup
                               : host::Effect::kChange,
           field<std::string>(request, "key"),
-          field<bool>(request, "is_judged")};
+          enforcement_from(request)};
 }
 
 }  // namespace
@@ -120,7 +124,7 @@ host::Request request_from(nb::handle request, LimitsReader& limits) {
                              .is_last = field<bool>(request, "is_last"),
                              .input = input_from(request.attr("stdin")),
                              .script = script_from(request.attr("script")),
-                             .is_judged = field<bool>(request, "is_judged")};
+                             .enforcement = enforcement_from(request)};
   }
   if (kind == "CheckRequest") return host::CheckRequest{source_of(request)};
   if (kind == "SetVariablesRequest") {

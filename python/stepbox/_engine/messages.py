@@ -70,7 +70,8 @@ class Script:
 class StepRequest:
     """After one that `is_last`, no checkpoint is taken. Only a local engine takes an open file.
 
-    One that `is_judged` stops at `limits.output`, and its `timeout` leaves out waits for a CPU.
+    With `stops_at_output_limit`, a stream that passes `limits.output` stops the step instead of
+    being cut. With `excludes_cpu_wait`, `limits.timeout` leaves out the waits for a CPU.
     """
 
     def __init__(
@@ -82,11 +83,14 @@ class StepRequest:
         dialect: Dialect | None = None,
         stdin: bytes | BinaryIO | None = None,
         script: Script | None = None,
-        is_judged: bool = False,
+        stops_at_output_limit: bool = False,
+        excludes_cpu_wait: bool = False,
     ) -> None:
         self.source, self.limits, self.live_output = source, limits, live_output
         self.is_last, self.dialect = is_last, dialect
-        self.stdin, self.script, self.is_judged = stdin, script, is_judged
+        self.stdin, self.script = stdin, script
+        self.stops_at_output_limit = stops_at_output_limit
+        self.excludes_cpu_wait = excludes_cpu_wait
 
 
 class CheckRequest:
@@ -119,10 +123,13 @@ class CallRequest:
         limits: Limits,
         effect: Effect,
         key: str,
-        is_judged: bool = False,
+        stops_at_output_limit: bool = False,
+        excludes_cpu_wait: bool = False,
     ) -> None:
         self.function, self.arguments, self.limits = function, arguments, limits
-        self.effect, self.key, self.is_judged = effect, key, is_judged
+        self.effect, self.key = effect, key
+        self.stops_at_output_limit = stops_at_output_limit
+        self.excludes_cpu_wait = excludes_cpu_wait
 
 
 class ToolRequest:

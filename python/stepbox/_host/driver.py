@@ -198,7 +198,15 @@ class Driver:
     def judged_call(self, function: str, arguments: tuple[object, ...], limits: Limits) -> Result:
         """A call whose failure, output and usage are a result, as a step's are."""
         encoded = self.codec.encode(arguments, self.converter)
-        request = CallRequest(function, encoded, limits, "query", function, is_judged=True)
+        request = CallRequest(
+            function,
+            encoded,
+            limits,
+            "query",
+            function,
+            stops_at_output_limit=True,
+            excludes_cpu_wait=True,
+        )
         return self._result(self._perform(request, limits), limits)
 
     def fork(self, disposable: bool) -> Driver:

@@ -169,7 +169,8 @@ class Session:
             self._dialect,
             stdin,
             script,
-            is_judged,
+            stops_at_output_limit=is_judged,
+            excludes_cpu_wait=is_judged,
         )
         with (
             self._turns.lock(),

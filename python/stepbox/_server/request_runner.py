@@ -120,7 +120,7 @@ class RequestRunner:
         lowered: dict[str, float] = {}
         if hasattr(request, "limits"):
             request.limits, lowered = ceilings.lower(request.limits)
-        if getattr(request, "is_judged", False):
+        if getattr(request, "excludes_cpu_wait", False):
             request.limits = ceilings.for_judging(request.limits)
         dialect = getattr(request, "dialect", None)
         if dialect is not None and dialect.imports is not None:

@@ -16,6 +16,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 import stepbox
 from stepbox._engine.remote import records
+from stepbox._engine.remote.fields import FROM_CLIENT, FROM_SERVER, REVISIONS
 from stepbox._server.request_runner import RequestRunner
 from stepbox._server.service import Service, log
 from stepbox._server.sessions import HeldSession, Sessions
@@ -37,20 +38,24 @@ class SessionRoute:
         self.service = service
         self.sessions = Sessions(service)
         self.codec = service.pool._engines.codec
-        self.records = records.Records(records.FROM_SERVER, records.FROM_CLIENT, self.codec.Encoded)
+        self.records = {
+            name: records.Records(FROM_SERVER, FROM_CLIENT, revision, self.codec.Encoded)
+            for revision, name in enumerate(REVISIONS)
+        }
         # Enough that sessions whose calls are slow cannot hold up the others.
         self.threads = ThreadPoolExecutor(4 + 2 * service.settings.max_sessions, "stepbox-call")
 
     async def serve(self, socket: WebSocket) -> None:
-        if records.SUBPROTOCOL not in socket.scope["subprotocols"]:
+        offered = [name for name in REVISIONS if name in socket.scope["subprotocols"]]
+        if not offered:
             self.service.note_refusal("version", socket.client)
             text = (
-                f"This is stepbox {stepbox.__version__}, which speaks {records.SUBPROTOCOL}. Use a "
+                f"This is stepbox {stepbox.__version__}, which speaks {REVISIONS[0]}. Use a "
                 "client that does."
             )
             return await socket.send_denial_response(PlainTextResponse(text, 426))
-        await socket.accept(records.SUBPROTOCOL)
-        await _Client(self, socket).serve()
+        await socket.accept(offered[-1])
+        await _Client(self, socket, self.records[offered[-1]]).serve()
 
     def describe(self) -> dict[str, object]:
         service = self.service
@@ -68,8 +73,9 @@ class SessionRoute:
 class _Client:
     """One connection. It lives on the event loop, but for `_send_from_thread` and `_done`."""
 
-    def __init__(self, route: SessionRoute, socket: WebSocket) -> None:
+    def __init__(self, route: SessionRoute, socket: WebSocket, converter: records.Records) -> None:
         self._route, self._service, self._socket = route, route.service, socket
+        self._records = converter
         self._loop = asyncio.get_running_loop()
         self._outbox: asyncio.Queue[tuple[bytes, Callable[[], None]]] = asyncio.Queue()
         self._room = threading.Semaphore(_UNSENT_EVENTS)
@@ -106,7 +112,7 @@ class _Client:
             try:
                 # Bulk is in byte strings, so a message takes little more room than its size.
                 room = 2 * len(data) + 16 * _SMALL_MESSAGE
-                kind, *parts = route.codec.decode(route.codec.Encoded(data), route.records, room)
+                kind, *parts = route.codec.decode(route.codec.Encoded(data), self._records, room)
                 del data
                 await self._obey(kind, *parts)
                 del parts
@@ -217,7 +223,7 @@ class _Client:
         self._loop.call_soon_threadsafe(self._count_request, -1)
 
     def _encode(self, kind: str, number: int, content: object) -> bytes:
-        return bytes(self._route.codec.encode([kind, number, content], self._route.records))
+        return bytes(self._route.codec.encode([kind, number, content], self._records))
 
     def _send_from_thread(self, kind: str, number: int, content: object) -> None:
         if not self._has_gone:

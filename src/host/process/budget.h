@@ -24,7 +24,7 @@ class Budget {
   void set_held_up(bool is_held_up, sys::Instant now);
 
   // Makes `timeout` a backstop that a crowded machine does not bring closer.
-  void forgive_cpu_waits() { cpu_wait_.emplace(); }
+  void exclude_cpu_wait() { cpu_wait_.emplace(); }
 
   // The host and the worker were stopped for this time, which is not the step's.
   void discount(sys::Instant since, sys::Instant now);

@@ -125,7 +125,7 @@ void Monitor::cancel() {
   if (cancellable_) want_stop({Cause::kCancelled});
 }
 
-void Monitor::begin(const Limits& limits, KillCost kill_cost, bool forgives_cpu_waits) {
+void Monitor::begin(const Limits& limits, KillCost kill_cost, bool excludes_cpu_wait) {
   std::unique_lock lock(mutex_);
   const pid_t worker = tree_.worker().pid();
   const std::shared_ptr<Surveyor> surveyor = tree_.surveyor();
@@ -137,7 +137,7 @@ void Monitor::begin(const Limits& limits, KillCost kill_cost, bool forgives_cpu_
   const sys::Instant now = sys::Clock::now();
   tree_.allow(limits);
   budget_ = Budget(tree_, limits, now);
-  if (forgives_cpu_waits) budget_.forgive_cpu_waits();
+  if (excludes_cpu_wait) budget_.exclude_cpu_wait();
   replaceable_ = kill_cost != KillCost::kSessionState;
   cancellable_ = kill_cost != KillCost::kHousekeeping;
   unattended_.reset();

@@ -78,7 +78,7 @@ class Monitor : public EventHandler {
   // Waits for a checkpoint that is under way, and for what follows it in the background.
   IdleReport settle();
 
-  void begin(const Limits& limits, KillCost kill_cost, bool forgives_cpu_waits = false);
+  void begin(const Limits& limits, KillCost kill_cost, bool excludes_cpu_wait = false);
   // False once a stop has been decided.
   bool tool_started();
   void tool_ended();

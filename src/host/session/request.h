@@ -45,6 +45,14 @@ struct Script {
 // None; bytes, which need last only until Session::start returns; or a descriptor to read from.
 using StandardInput = std::variant<std::monostate, std::string_view, int>;
 
+// Other ways to apply two limits, for a program whose result is graded.
+struct Enforcement {
+  // A stream that passes Limits.output stops the code, instead of being cut.
+  bool stops_at_output_limit = false;
+  // Limits.timeout leaves out the time in which the code waited for a CPU.
+  bool excludes_cpu_wait = false;
+};
+
 struct StepRequest {
   wire::SharedBuffer source;
   Limits limits;
@@ -54,9 +62,7 @@ struct StepRequest {
   bool is_last = false;
   StandardInput input;
   std::optional<Script> script;
-  // A stream that passes Limits.output stops the step, instead of being cut, and Limits.timeout
-  // leaves out the time in which the code waited for a CPU.
-  bool is_judged = false;
+  Enforcement enforcement;
 
   bool runs_script() const { return script && !script->compile_only; }
 };
@@ -94,8 +100,7 @@ struct CallRequest {
   Effect effect = Effect::kQuery;
   // For Effect::kSetup: a later call with the same key is made again in this one's place.
   std::string key;
-  // As for a step.
-  bool is_judged = false;
+  Enforcement enforcement;
 };
 
 using Request = std::variant<StepRequest, CheckRequest, SetVariablesRequest, SetToolsRequest,

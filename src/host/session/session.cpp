@@ -185,14 +185,18 @@ void Session::send(Current& current) {
   write_request(writer, current.request, current.limits, step_, workspace_path_);
   const bool may_be_killed = worker_.is_replaceable() || current.is_script || loan_;
   const auto* call = std::get_if<CallRequest>(&current.request);
-  const bool is_judged = step != nullptr ? step->is_judged : call != nullptr && call->is_judged;
+  const Enforcement enforcement = step != nullptr   ? step->enforcement
+                                  : call != nullptr ? call->enforcement
+                                                    : Enforcement{};
   worker_.files().begin_request(!state_.has_run_code && !current.is_last);
   worker_.monitor().begin(current.limits,
-                          may_be_killed ? KillCost::kNothing : KillCost::kSessionState, is_judged);
+                          may_be_killed ? KillCost::kNothing : KillCost::kSessionState,
+                          enforcement.excludes_cpu_wait);
   // Outside a step, a tool's call would be in no result.
-  Exchange::Options options{.stops_at_output_limit = is_judged};
+  Exchange::Options options{.stops_at_output_limit = enforcement.stops_at_output_limit};
   if (step != nullptr) {
-    options = {&state_.setup.tool_names(), step->live_output, is_judged, current.is_script};
+    options = {&state_.setup.tool_names(), step->live_output, enforcement.stops_at_output_limit,
+               current.is_script};
   }
   current.exchange.emplace(worker_.connection(), worker_.monitor(), worker_.pending_calls(),
                            current.limits, options);

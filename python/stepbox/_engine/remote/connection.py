@@ -19,12 +19,16 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import connect
 
 from stepbox._engine.remote import records
+from stepbox._engine.remote.fields import FROM_CLIENT, FROM_SERVER, REVISIONS
 from stepbox._model.errors import SandboxError
 from stepbox._values.portable.bounds import UNBOUNDED
 from stepbox._values.portable.decoding import decode
 from stepbox._values.portable.encoding import Encoded, encode
 
-_RECORDS = records.Records(records.FROM_CLIENT, records.FROM_SERVER, Encoded)
+_RECORDS = {
+    name: records.Records(FROM_CLIENT, FROM_SERVER, revision, Encoded)
+    for revision, name in enumerate(REVISIONS)
+}
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
 # Waits are cut into periods, since Windows handles Ctrl-C only between them.
 _WAIT_PERIOD = 0.2
@@ -70,7 +74,7 @@ class Connection:
                 address.uri,
                 ssl=address.ssl,
                 additional_headers=address.headers,
-                subprotocols=[Subprotocol(records.SUBPROTOCOL)],
+                subprotocols=[Subprotocol(name) for name in REVISIONS],
                 compression=None,
                 proxy=None if address.is_loopback else True,
                 open_timeout=30,
@@ -92,6 +96,10 @@ class Connection:
                 f"no stepbox server could be reached at {self._name}: {fault}"
             ) from None
         self.close = weakref.finalize(self, _shut_down, self._socket.socket, os.getpid())
+        if self._socket.subprotocol is None:
+            self.close()
+            raise SandboxError(f"the server at {self._name} is no stepbox server")
+        self._records = _RECORDS[self._socket.subprotocol]
         self._numbers = itertools.count(records.EVENTS + 1)
         self._changed = threading.Condition(threading.Lock())
         self._replies: defaultdict[int, deque[tuple[str, Any]]] = defaultdict(deque)
@@ -100,7 +108,7 @@ class Connection:
 
     def send(self, *message: object) -> None:
         """A lost connection shows in the next `receive`, after the replies that came before."""
-        data = bytes(encode(list(message), _RECORDS))
+        data = bytes(encode(list(message), self._records))
         if len(data) > self._max_sent:
             raise ValueError(
                 f"{len(data):,} bytes are more than the server takes at once, which is "
@@ -143,7 +151,7 @@ class Connection:
         reply = None
         try:
             data = self._socket.recv(_WAIT_PERIOD, decode=False)
-            kind, number, content = decode(data, _RECORDS, UNBOUNDED)
+            kind, number, content = decode(data, self._records, UNBOUNDED)
             reply = (number, (kind, content))
         except TimeoutError:
             pass

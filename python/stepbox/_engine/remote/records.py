@@ -2,97 +2,68 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any
 
-from stepbox._engine import messages
+from stepbox._engine.remote.fields import Record
 from stepbox._model.errors import SandboxError
-from stepbox._model.limits import Limits
-from stepbox._model.outputs import OutputNote
-from stepbox._model.policy import Policy, Protection, names
-from stepbox._model.result import Error, FileChange, Finding, Result, ToolCall, Usage
 
 PATH = "/v1/session"
-SUBPROTOCOL = "stepbox.v1"
 # The `number` of the replies that are a request's events.
 EVENTS = 0
 
 _EMBEDDED_CBOR, _RECORD = 24, 27
-
-FROM_CLIENT: tuple[type, ...] = (
-    Limits,
-    Policy,
-    messages.SessionSettings,
-    messages.Dialect,
-    messages.Script,
-    messages.StepRequest,
-    messages.CheckRequest,
-    messages.SetVariablesRequest,
-    messages.SetToolsRequest,
-    messages.GetVariableRequest,
-    messages.CallRequest,
-)
-FROM_SERVER: tuple[type, ...] = (
-    Limits,
-    Policy,
-    Protection,
-    Result,
-    Error,
-    OutputNote,
-    ToolCall,
-    FileChange,
-    Usage,
-    Finding,
-    messages.Outcome,
-    messages.ToolRequest,
-    messages.Output,
-    messages.Progress,
-)
 _FAULTS: tuple[type[Exception], ...] = (SandboxError, ValueError, TypeError)
+_REQUIRED = object()
 
 
-def _field_reader(kind: type) -> Callable[[Any], dict[str, object]]:
-    """A record's fields are its constructor's arguments. Those at their default are left out."""
-    if kind is Limits:
-        return lambda limits: dict(limits._given)
-    defaults = {name: each.default for name, each in inspect.signature(kind).parameters.items()}
-
-    def read(record: object) -> dict[str, object]:
-        fields = {}
-        for name, default in defaults.items():
-            value = str(record) if kind is Error and name == "text" else getattr(record, name)
-            if value != default and not (default is None and kind is Result and value == []):
-                fields[name] = value
-        return fields
-
-    return read
+def _defaults(record: Record, revision: int) -> dict[str, object]:
+    defaults = dict(record.defaults)
+    for since, fields in record.added.items():
+        defaults |= fields if since <= revision else {}
+    return defaults
 
 
-def _policy(*, env: Any = (), deny: object = (), **fields: Any) -> Policy:
-    """Without what the constructor does for its own user, which the other side must not cause.
+def _writer(name: str, record: Record, revision: int) -> Callable[[object], list[object]]:
+    defaults = dict.fromkeys(record.required.split(), _REQUIRED) | _defaults(record, revision)
+    fields = [(key, record.read.get(key, attrgetter(key)), at) for key, at in defaults.items()]
+    return lambda instance: [
+        name,
+        {key: value for key, read, default in fields if (value := read(instance)) != default},
+    ]
 
-    It imports the modules that `deny` names, and copies the variables that a list as `env` names.
-    """
-    lists = {name: fields.pop(name, None) for name in ("imports", "allow")}
-    rules = {name: None if given is None else names(name, given) for name, given in lists.items()}
-    return Policy(env=dict(env), **fields)._replace(deny=names("deny", deny), **rules)
+
+def _builder(name: str, record: Record, revision: int) -> Callable[[Any], object]:
+    defaults, make = _defaults(record, revision), record.build or record.kind
+    known = {*record.required.split(), *defaults}
+
+    def build(fields: Any) -> object:
+        if type(fields) is not dict or not fields.keys() <= known:
+            raise ValueError(f"a {name} has a field that this side does not know")
+        return make(**defaults | fields)
+
+    return build
 
 
 class Records:
     """One side's converter for messages. `wrap` makes the Encoded of that side's codec."""
 
     def __init__(
-        self, sent: Iterable[type], received: Iterable[type], wrap: Callable[[bytes], object]
+        self,
+        sent: Mapping[str, Record],
+        received: Mapping[str, Record],
+        revision: int,
+        wrap: Callable[[bytes], object],
     ) -> None:
-        self._readers = {kind: _field_reader(kind) for kind in sent}
-        self._received = {kind.__name__: kind for kind in received}
+        self._writers = {each.kind: _writer(name, each, revision) for name, each in sent.items()}
+        self._builders = {name: _builder(name, each, revision) for name, each in received.items()}
         self._wrap = wrap
 
     def reduce(self, value: Any, room: int) -> tuple[int, object]:
-        if (read := self._readers.get(type(value))) is None:
+        if (write := self._writers.get(type(value))) is None:
             return _EMBEDDED_CBOR, value.__bytes__()
-        return _RECORD, [type(value).__name__, read(value)]
+        return _RECORD, write(value)
 
     def weigh(self, content: object) -> int:
         return 512
@@ -100,10 +71,10 @@ class Records:
     def build(self, tag: int, content: Any) -> object:
         if tag == _EMBEDDED_CBOR and type(content) is bytes:
             return self._wrap(content)
-        if tag != _RECORD or content[0] not in self._received:
+        if tag != _RECORD or content[0] not in self._builders:
             raise ValueError("it holds a type that this side does not know")
         name, fields = content
-        return _policy(**fields) if name == "Policy" else self._received[name](**fields)
+        return self._builders[name](fields)
 
 
 def describe_fault(fault: Exception) -> list[object]:
