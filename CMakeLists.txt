@@ -16,12 +16,12 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-# Most of a compile goes into the standard headers, so files are compiled in batches. The names in
-# a target's anonymous namespaces must therefore differ from file to file.
+# Most of a compile goes into the standard headers, so a target's files are compiled as one unit.
+# The names in its anonymous namespaces must therefore differ from file to file.
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 32 CACHE STRING "Source files compiled as one unit")
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 set(stepbox_warnings -Wall -Wextra -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # It takes the files of a batch for headers.
@@ -41,6 +41,18 @@ function(stepbox_layer name)
   target_link_libraries(stepbox_${name} PUBLIC ${ARGN})
 endfunction()
 
+# Splits a large target into a unit for each of these folders, and one for its other files.
+function(stepbox_split_units target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
+  get_target_property(sources ${target} SOURCES)
+  set_source_files_properties(${sources} PROPERTIES UNITY_GROUP rest)
+  foreach(folder ${ARGN})
+    file(GLOB_RECURSE members ${folder}/*.cpp)
+    cmake_path(GET folder FILENAME name)
+    set_source_files_properties(${members} PROPERTIES UNITY_GROUP ${name})
+  endforeach()
+endfunction()
+
 stepbox_layer(sys)
 # The public headers are also the vocabulary of the layers below the API: limits, policy, report.
 target_include_directories(stepbox_sys PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
@@ -48,6 +60,7 @@ stepbox_layer(wire stepbox_sys)
 stepbox_layer(confine stepbox_sys)
 
 stepbox_layer(host stepbox_wire stepbox_confine Threads::Threads)
+stepbox_split_units(stepbox_host src/host/process src/host/session)
 
 add_executable(stepbox_keeper src/keeper/main.cpp src/keeper/suspension.cpp)
 target_link_libraries(stepbox_keeper PRIVATE stepbox_wire)

@@ -45,7 +45,7 @@ install(DIRECTORY include/stepbox TYPE INCLUDE)
 
 install(TARGETS _worker stepbox_keeper stepbox_shim DESTINATION ${worker_package})
 install(DIRECTORY python/stepbox/ DESTINATION ${worker_package} FILES_MATCHING PATTERN *.py
-        REGEX "/(__pycache__|_cli|_observe|integrations)$" EXCLUDE)
+        REGEX "/(__pycache__|_batch|_cli|_server|integrations)$" EXCLUDE)
 # Byte-compiled now, because confined code cannot write the caches.
 install(CODE "
   cmake_path(APPEND CMAKE_INSTALL_PREFIX \"${worker_package}\" OUTPUT_VARIABLE package)
