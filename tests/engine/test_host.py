@@ -186,7 +186,7 @@ def test_ctrl_c_at_any_line_of_the_session_leaves_it_usable(session):
         def trace(frame, event, argument):
             nonlocal countdown
             if not frame.f_code.co_filename.endswith(
-                ("_host/session.py", "_host/turns.py", "_host/driver.py")
+                ("_host/session.py", "_host/steps.py", "_host/turns.py", "_host/driver.py")
             ):
                 return None
             # A signal is handled on entering a function, among other places.

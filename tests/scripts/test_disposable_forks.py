@@ -6,6 +6,8 @@ import stepbox
 from cases import STUCK_IN_C
 from stepbox import Limits
 from stepbox._engine.messages import Script
+from stepbox._host.options import input_bytes
+from stepbox._host.runner import GradingRunner, ProgramRunner
 
 LITTERS = """
 import builtins, os, sys
@@ -18,12 +20,16 @@ os.remove(__file__)
 
 
 def compile_script(session, source):
-    return session._run(source, script=Script(compile_only=True))
+    return ProgramRunner(session).run(source, script=Script(compile_only=True), is_last=False)
 
 
-def run_case(session, source, **options):
-    with session._fork(disposable=True) as case:
-        return case._run_script(source, **options)
+def fork_for_a_case(session):
+    return GradingRunner(session).fork().session
+
+
+def run_case(session, source, stdin=None, **options):
+    with ProgramRunner(fork_for_a_case(session)) as case:
+        return case.run(source, script=Script(), stdin=input_bytes(stdin), is_last=False, **options)
 
 
 @pytest.mark.parametrize("is_compiled", [True, False])
@@ -93,8 +99,8 @@ def test_compiling_finds_a_syntax_error_and_leaves_a_warning_to_each_run(session
 def test_steps_in_such_a_fork_share_its_state_and_no_other(session):
     session.run("calls = []")
     for _ in range(2):
-        with session._fork(disposable=True) as case:
+        with fork_for_a_case(session) as case:
             case.run("calls.append(1)")
             assert case.run("calls").value == [1]
             with pytest.raises(stepbox.StepError, match="still open"):
-                session._fork(disposable=True)
+                fork_for_a_case(session)

@@ -6,6 +6,8 @@ import pytest
 
 import stepbox
 from stepbox import Limits, Policy
+from stepbox._engine.messages import Script
+from stepbox._host.runner import GradingRunner, ProgramRunner
 
 
 def test_a_step_has_no_exit_code_and_a_script_has_no_value():
@@ -146,7 +148,8 @@ def test_a_wrong_argument_is_refused(options, error, words):
 
 def test_an_open_session_is_afterwards_as_before_but_for_its_files(session):
     session.run("x = 1")
-    assert session._run_script("x += 1\nopen('out', 'w').write(str(x))").ok
+    source = "x += 1\nopen('out', 'w').write(str(x))"
+    assert ProgramRunner(session).run(source, script=Script(), is_last=False).ok
     assert (session.workspace / "out").read_text() == "2"
     result = session.run("x, final_answer.__name__")
     assert (result.value, result.warnings) == ((1, "final_answer"), [])
@@ -157,7 +160,7 @@ def test_an_open_session_is_afterwards_as_before_but_for_its_files(session):
 def test_the_output_limit_can_stop_a_script(make_session, stream, count, kind):
     source = f"import sys\nfor _ in range({count}): sys.{stream}.write('é')"
     session = make_session(limits=Limits(output=1000))
-    result = session._run_script(source, is_judged=True)
+    result = GradingRunner(session).run(source, script=Script(), is_last=False)
     assert (result.error and result.error.kind) == kind
     assert kind or getattr(result, stream) == "é" * 1000
 

@@ -16,6 +16,7 @@ from server import TOKEN, Server
 from stepbox import Limits, Policy, SandboxError
 from stepbox._engine.messages import SessionSettings
 from stepbox._engine.remote.client import RemoteEngine
+from stepbox._host.runner import GradingRunner
 from stepbox._server.ceilings import Ceilings
 
 
@@ -114,7 +115,8 @@ def test_no_limit_can_be_raised_and_the_result_says_so(pool):
 
 def test_a_judged_step_keeps_to_its_timeout_too(pool):
     with pool.session(limits=Limits(timeout=0.3, total_timeout=20)) as session:
-        assert "0.3 s" in session._run("sum(range(10**13))", is_judged=True).error.message
+        result = GradingRunner(session).run("sum(range(10**13))", is_last=False)
+        assert "0.3 s" in result.error.message
 
 
 def test_no_policy_can_be_widened(server, pool, tmp_path):

@@ -64,18 +64,18 @@ class _Local:
 
 class _OnRay:
     def __init__(self, settings: Settings, jobs: int) -> None:
-        from stepbox.integrations.ray import RayPool
+        from stepbox.integrations.ray import Actors
 
         self.jobs, self._terms = jobs, (settings.limits, settings.policy, settings.notebook)
-        self._pool = RayPool(actors=jobs, policy=settings.policy, preload=settings.preload)
+        self._actors = Actors(jobs, settings.policy, tuple(settings.preload), {})
 
     def run(self, row: Row) -> list[Outcome]:
-        return self._pool._apply(
+        return self._actors.apply(
             run_row, row, *self._terms, if_lost=lambda why: [not_run(LOST, why)]
         )
 
     def close(self) -> None:
-        self._pool.close()
+        self._actors.close()
 
 
 def _connect(address: str) -> int:

@@ -9,7 +9,7 @@ from stepbox._batch.records import BAD_INPUT, Outcome, not_run
 from stepbox._batch.rows import Row
 from stepbox._engine.messages import Script
 from stepbox._host.programs import SessionGroup
-from stepbox._host.scripts import checked_files
+from stepbox._host.runner import ProgramRunner, checked_files
 from stepbox._model.limits import overlay
 
 
@@ -22,20 +22,18 @@ def run_row(
     if "cases" in extras:
         return [_judged(pool, row, limits, policy)]
     script = Script() if extras.get("script") else None
-    outcomes = []
+    outcomes, stdin = [], extras.get("stdin")
     with pool.session(limits=limits, notebook=notebook and script is None) as session:
         try:
-            for path, text in checked_files(extras.get("files"), script).items():
-                session.write_file(path, text)
+            runner = ProgramRunner(session, checked_files(extras.get("files"), script))
         except (ValueError, OSError) as fault:
             return [not_run(BAD_INPUT, f'"files" cannot be written: {fault}')]
         for number, code in enumerate(row.steps, 1):
-            options: dict[str, Any] = {
-                "stdin": extras.get("stdin"),
-                "is_last": number == len(row.steps),
-            }
             try:
-                outcomes.append(session._run(code, script=script, **options).to_dict())
+                result = runner.run(
+                    code, script=script, stdin=stdin, is_last=number == len(row.steps)
+                )
+                outcomes.append(result.to_dict())
             except ValueError as fault:
                 outcomes.append(not_run(BAD_INPUT, str(fault)))
     return outcomes

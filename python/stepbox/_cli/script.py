@@ -14,6 +14,7 @@ from stepbox import Result, Session
 from stepbox._cli.sources import read_source_bytes
 from stepbox._cli.terminal import Exit
 from stepbox._engine.messages import Script
+from stepbox._host.runner import ProgramRunner
 
 _PIECE = 64 << 10
 # A copy has a size and can seek, as the file does. A larger one is passed on as a pipe.
@@ -40,7 +41,7 @@ class ScriptCommand:
 
     def run(self, session: Session) -> Result:
         with _standard_input() as stdin:
-            return session._run(self._source, stdin=stdin, script=self._script, is_last=True)
+            return ProgramRunner(session).run(self._source, script=self._script, stdin=stdin)
 
 
 def script_exit_code(result: Result) -> int:

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from stepbox._host.driver import Cancellation
 from stepbox._host.options import check_option_names, check_options, require_rollback
 from stepbox._host.output import adapt
-from stepbox._host.session import Session
+from stepbox._host.session import Session, driver_of
 from stepbox._host.tools.tasks import Tasks, awaiting_loop
 from stepbox._model.limits import Limits
 from stepbox._model.policy import Policy, Protection, require_policy
@@ -111,8 +111,9 @@ class AsyncSession:
         on_output: OutputCallback | None = None,
         notebook: bool = False,
     ) -> None:
-        self._open(
-            partial(Session, policy=None if policy is None else require_policy(policy)),
+        make = opener(
+            Session,
+            policy=None if policy is None else require_policy(policy),
             tools=tools,
             variables=variables,
             limits=limits,
@@ -121,12 +122,7 @@ class AsyncSession:
             on_output=on_output,
             notebook=notebook,
         )
-
-    def _open(self, make: Callable[..., Session], **options: Any) -> None:
-        check_option_names(options)
-        require_rollback(options.get("rollback", True))
-        options["on_output"] = _on_loop(options.get("on_output"))
-        self._start(partial(make, **check_options(**options)))
+        self._start(make)
 
     def _start(self, make: Callable[[], Session]) -> None:
         self._lane = _Lane()
@@ -156,11 +152,9 @@ class AsyncSession:
     @classmethod
     def load(cls, path: str | os.PathLike[str], **options: Any) -> AsyncSession:
         """As `Session.load`. Await the session, or use `async with`, to learn how it went."""
-        policy = options.pop("policy", None)
-        policy = None if policy is None else require_policy(policy)
-        session = cls.__new__(cls)
-        session._open(partial(Session.load, path, policy=policy), **options)
-        return session
+        if options.get("policy") is not None:
+            require_policy(options["policy"])
+        return async_session_around(opener(Session.load, path, **options), cls)
 
     async def set_variables(self, mapping: Mapping[str, Any], /) -> None:
         """Copy values into the session, beside its other variables."""
@@ -189,9 +183,7 @@ class AsyncSession:
     async def fork(self) -> AsyncSession:
         """A second session with a copy of the variables. The two share a workspace and trust."""
         forked = await self._call(Session.fork)
-        child = AsyncSession.__new__(AsyncSession)
-        child._start(lambda: forked)
-        return await child
+        return await async_session_around(lambda: forked)
 
     def cancel(self) -> Awaitable[None]:
         """Stop the step that is running, if any. It acts at once, awaited or not, on any thread."""
@@ -254,13 +246,13 @@ class AsyncSession:
         if self._closed:
             raise ValueError("the session is closed")
         if (session := self._opened()) is not None:
-            session._turns.refuse_reentry()
+            driver_of(session).turns.refuse_reentry()
         loop, cancellation = asyncio.get_running_loop(), Cancellation()
 
         def call() -> T:
             awaiting_loop.set(loop)
             session = self._opening.result()
-            return cancellation.apply(session._driver, partial(action, session))
+            return cancellation.apply(driver_of(session), partial(action, session))
 
         future = self._lane.submit(call)
         self._last_submitted = future
@@ -272,3 +264,20 @@ class AsyncSession:
                 # In the lane, before its next call, unless this one has ended already.
                 future.add_done_callback(lambda _: cancellation.mark_unseen())
             raise
+
+
+def opener(make: Callable[..., Session], /, *path: object, **options: Any) -> Callable[[], Session]:
+    """Checks a session's options now, for a `make` that is called in the background."""
+    check_option_names(options)
+    require_rollback(options.get("rollback", True))
+    options["on_output"] = _on_loop(options.get("on_output"))
+    return partial(make, *path, **check_options(**options))
+
+
+def async_session_around(
+    make: Callable[[], Session], kind: type[AsyncSession] = AsyncSession
+) -> AsyncSession:
+    """The public constructor cannot serve, since it opens a session in a default pool."""
+    session = kind.__new__(kind)
+    session._start(make)
+    return session

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepbox._engine.messages import CheckRequest
 from stepbox._host.options import source_bytes
-from stepbox._host.session import Session
+from stepbox._host.session import Session, driver_of
 from stepbox._host.turns import Turn
 from stepbox._model.limits import Limits
 from stepbox._model.policy import Policy
@@ -22,5 +22,6 @@ def check(
 
 def findings_in(session: Session, source: bytes) -> list[Finding]:
     """The check under a session's policy and limits. It does not look at the variables."""
-    with session._turns.lock(), Turn(session._turns):
-        return session._driver.ask(CheckRequest(source)).findings
+    driver = driver_of(session)
+    with driver.turns.lock(), Turn(driver.turns):
+        return driver.ask(CheckRequest(source)).findings

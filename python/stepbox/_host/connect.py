@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from stepbox._host.pool import Pool
+from stepbox._host.pool import Pool, pool_around
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -25,6 +25,4 @@ def connect(url: str, *, token: str | None = None, ssl: SSLContext | None = None
             "stepbox.connect needs the extra 'client' (websockets)", name=missing.name
         ) from None
     engines = RemotePool(Address(url, token, ssl))
-    pool = Pool.__new__(Pool)
-    pool._attach(engines, engines.policy, engines.spare)
-    return pool
+    return pool_around(engines, engines.policy, engines.spare)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from _contextvars import ContextVar
 
 from stepbox._engine.messages import (
@@ -14,7 +15,6 @@ from stepbox._engine.messages import (
     ToolRequest,
 )
 from stepbox._host.observe.watch import report_connections
-from stepbox._host.tools.journal import Journal
 from stepbox._host.tools.toolbox import Toolbox
 from stepbox._host.turns import Turns
 from stepbox._host.values.converter import HostConverter
@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, TypeVar
 
-    from stepbox._engine.messages import Effect, Encoded, Request
-    from stepbox._engine.protocol import Codec, Engine
+    from stepbox._engine.messages import Dialect, Effect, Encoded, Request
+    from stepbox._engine.protocol import Engine, EnginePool
     from stepbox._host.pausing.paused_step import PausedStep
     from stepbox._model.limits import Limits
 
@@ -55,7 +55,7 @@ class Cancellation:
         self._is_requested = False
         self._driver: Driver | None = None
         self._request: tuple[Engine, int] | None = None
-        self._step: tuple[int, str] | None = None
+        self.ended_step: tuple[int, str] | None = None
 
     def apply(self, driver: Driver, action: Callable[[], T]) -> T:
         self._driver, token = driver, _cancellation.set(self)
@@ -65,6 +65,15 @@ class Cancellation:
             self._driver = None  # A tool's copy of the context may outlive the session.
             _cancellation.reset(token)
 
+    def follow(self, driver: Driver, number: int) -> bool:
+        """A request is about to start. False if it is another session's, made by a tool."""
+        if driver is not self._driver:
+            return False
+        self._request = (driver.engine, number)
+        if self._is_requested:
+            self.cancel()
+        return True
+
     def cancel(self) -> None:
         self._is_requested = True
         if request := self._request:
@@ -72,79 +81,48 @@ class Cancellation:
 
     def mark_unseen(self) -> None:
         """The action has ended, and nobody will get the result of its step."""
-        if self._request and self._step:
-            self._request[0].mark_unseen(*self._step)
+        if self._request and self.ended_step:
+            self._request[0].mark_unseen(*self.ended_step)
 
 
 _cancellation: ContextVar[Cancellation | None] = ContextVar("stepbox_cancellation", default=None)
 
 
 class Driver:
-    """Hold one of its `turns` around every method but `cancel` and `close`."""
+    """A session's state in the host. Hold a turn around every method but `cancel` and `close`."""
 
     def __init__(
         self,
+        pool: EnginePool,
         engine: Engine,
-        codec: Codec,
         limits: Limits,
-        on_output: Callable[[str, str], object] | None,
+        on_output: Callable[[str, str], object] | None = None,
         converter: HostConverter | None = None,
     ) -> None:
-        self.engine, self.codec, self.limits, self.on_output = engine, codec, limits, on_output
+        self.pool, self.engine, self.codec = pool, engine, pool.codec
+        self.limits, self.on_output = limits, on_output
+        self.id = os.urandom(6).hex()
+        # A framework's conventions, which go into each step's request.
+        self.dialect: Dialect | None = None
         self.converter = converter or HostConverter()
-        self.toolbox = Toolbox(engine, codec, self.converter)
+        self.toolbox = Toolbox(engine, self.codec, self.converter)
         self.turns = Turns(_reentry, engine.require_own)
         self.steps = 0
         self.paused: PausedStep | None = None
         # The step at which the session was loaded, and what the next result is to say of that.
         self.load_notes: tuple[int, list[str]] = (0, [])
-        self._last_request = 0
+        self.next_request = 1
 
-    def run_step(self, request: StepRequest, *, resumes: bool = False) -> Result:
-        journal = Journal(self.engine, self._last_request + 1, request.limits.value_size)
-        dropped = None if resumes else self._drop_paused()
-        replay = None
-        if self.paused is not None:
-            from stepbox._host.pausing.replay import Replay
+    def allow_queries(self) -> None:
+        """Between requests. From now on, a tool may call into the worker that waits for it."""
+        from stepbox._host.tools.queries import QueryingEngine
 
-            journal.replay = replay = Replay(self.paused, journal, self)
-            self.paused = None
-        self.toolbox.begin_step(journal)
-        outcome = None
-        try:
-            outcome = self._perform(request, request.limits)
-            if outcome.connections:
-                report_connections(outcome.connections)
-            if outcome.result.files and request.dialect and request.dialect.notebook:
-                outcome.result = outcome.result._replace(_names_files=True)
-            result = self._result(outcome, request.limits)
-            if journal.is_stopping or replay is not None:
-                from stepbox._host.pausing.results import conclude
-
-                result, self.paused = conclude(journal, replay, request, result)
-                if self.paused is not None and result.state == "rolled_back":
-                    self.paused.handles += self.converter.handles.made_in_step()
-            if dropped is not None:
-                result.warnings[:0] = dropped.warnings_if_dropped()
-            return result
-        except BaseException:
-            if outcome is not None:
-                self.engine.mark_unseen(outcome.step, outcome.result.state)
-            raise
-        finally:
-            self.toolbox.end_journal()
-            if outcome is not None:
-                self.toolbox.end_step(outcome, is_paused=self.paused is not None)
-
-    def _drop_paused(self) -> PausedStep | None:
-        dropped, self.paused = self.paused, None
-        if dropped is not None:
-            self.converter.handles.free(dropped.handles)
-        return dropped
+        engine: Any = QueryingEngine(self.engine, self.codec, self.converter, self.limits)
+        self.engine = self.toolbox.engine = engine
 
     def ask(self, request: Request, limits: Limits | None = None) -> Outcome:
         """For a request that is no step, whose failure is a StepError."""
-        outcome = self._perform(request, limits or self.limits)
+        outcome = self.perform(request, limits or self.limits)
         result, error = outcome.result, outcome.result.error
         if error is not None and error.kind == "exception" and result.state == "kept":
             # Without the words on what became of the variables, on which this has no bearing.
@@ -195,31 +173,17 @@ class Driver:
             self.converter.handles.pin({f"<{key}>": handles})
         return self._answer(outcome, limits)
 
-    def judged_call(self, function: str, arguments: tuple[object, ...], limits: Limits) -> Result:
-        """A call whose failure, output and usage are a result, as a step's are."""
-        encoded = self.codec.encode(arguments, self.converter)
-        request = CallRequest(
-            function,
-            encoded,
-            limits,
-            "query",
-            function,
-            stops_at_output_limit=True,
-            excludes_cpu_wait=True,
-        )
-        return self._result(self._perform(request, limits), limits)
-
     def fork(self, disposable: bool) -> Driver:
         engine = self.engine.fork(disposable)
         if isinstance(engine, Error):
             raise StepError(engine)
-        child = Driver(engine, self.codec, self.limits, self.on_output, self.converter.fork())
+        child = Driver(self.pool, engine, self.limits, self.on_output, self.converter.fork())
         child.toolbox.replace(self.toolbox.tools)
-        child.steps = self.steps
+        child.steps, child.dialect = self.steps, self.dialect
         return child
 
     def cancel(self) -> None:
-        self.engine.cancel(self._last_request)
+        self.engine.cancel(self.next_request - 1)
 
     def reset(self) -> None:
         self.engine.reset()
@@ -232,15 +196,13 @@ class Driver:
         self.toolbox.close()
         self.converter.close()
 
-    def _perform(self, request: Request, limits: Limits) -> Outcome:
+    def perform(self, request: Request, limits: Limits) -> Outcome:
         """Start a request, and serve its tool calls and output until it ends."""
         engine, on_output, complaint = self.engine, self.on_output, None
-        number = self._last_request = self._last_request + 1
+        number, self.next_request = self.next_request, self.next_request + 1
         cancellation = _cancellation.get()
-        if cancellation is not None and cancellation._driver is self:
-            cancellation._request = (engine, number)
-            if cancellation._is_requested:
-                engine.cancel(number)
+        if cancellation is not None and not cancellation.follow(self, number):
+            cancellation = None
         try:
             event = engine.start(number, request)
             while not isinstance(event, Outcome):
@@ -266,8 +228,8 @@ class Driver:
                     report_connections(abandoned.connections)
             raise
         self._note_ending(event)
-        if cancellation and cancellation._driver is self and isinstance(request, StepRequest):
-            cancellation._step = (event.step, event.result.state)
+        if cancellation is not None and isinstance(request, StepRequest):
+            cancellation.ended_step = (event.step, event.result.state)
         if complaint:
             event.result.warnings.append(f"{complaint} It was not called again in this step.")
         return event
@@ -279,8 +241,11 @@ class Driver:
             if result.state == "reset":
                 self.converter.handles.reset()
 
-    def _result(self, outcome: Outcome, limits: Limits) -> Result:
+    def result_of(self, outcome: Outcome, limits: Limits) -> Result:
+        """The outcome's result, with its value."""
         result, encoded, converter = outcome.result, outcome.value, self.converter
+        if result.files and self.dialect and self.dialect.notebook:
+            result = result._replace(_names_files=True)
         answers = self.toolbox.take_answers()
         if result.is_final_answer and answers:
             return result._replace(value=answers[0])

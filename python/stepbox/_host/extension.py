@@ -11,10 +11,11 @@ from stepbox._host.model_pictures import pictures_for_model as pictures_for_mode
 from stepbox._host.options import check_option_names as check_option_names
 from stepbox._host.options import require_flag as require_flag
 from stepbox._host.options import require_function as require_function
+from stepbox._host.options import source_bytes as source_bytes
 from stepbox._host.options import under_own_names as under_own_names
 from stepbox._host.output import adapt as adapt
-from stepbox._host.pool import Pool
-from stepbox._host.session import Session
+from stepbox._host.pool import Pool, policy_of
+from stepbox._host.session import Session, driver_of
 from stepbox._host.tools.describing import field_types as field_types
 from stepbox._host.tools.describing import read_tool as read_tool
 from stepbox._host.tools.journal import around_calls as around_calls
@@ -28,7 +29,7 @@ from stepbox._model.folding import fold as fold
 from stepbox._model.limits import Limits, overlay, require_limits
 from stepbox._model.model_text import count_images as count_images
 from stepbox._model.model_text import with_displayed
-from stepbox._model.policy import DEFAULT_POLICY, Policy, require_policy
+from stepbox._model.policy import Policy, require_policy
 from stepbox._model.policy import names as names
 from stepbox._model.result import Result
 from stepbox._values.model_pictures import MAX_SIDE as MAX_SIDE
@@ -43,7 +44,7 @@ T = TypeVar("T")
 
 def run_step(session: Session, code: str, limits: Limits, dialect: Dialect) -> Result:
     """For a session's only user. Through `Session.run`, which programs wrap to trace or to test."""
-    session._dialect = dialect
+    driver_of(session).dialect = dialect
     return session.run(code, limits=limits)
 
 
@@ -61,7 +62,7 @@ def call_in_worker(
     `function` by default. A failure is a StepError. After `allow_queries`, the session's own tools
     may make a "query", which runs within their step and under its limits.
     """
-    driver = session._driver
+    driver = driver_of(session)
     engine: object = driver.engine
     if effect == "query" and isinstance(engine, QueryingEngine) and (call := engine.current_call()):
         return engine.ask(call, function, arguments)
@@ -72,42 +73,38 @@ def call_in_worker(
 
 def allow_queries(session: Session) -> None:
     """For a session's only user, between its requests. Each tool call then costs a bit more."""
-    driver = session._driver
-    engine: Any = QueryingEngine(driver.engine, driver.codec, driver.converter, driver.limits)
-    driver.engine = driver.toolbox._engine = engine
+    driver_of(session).allow_queries()
 
 
 def is_waiting_for_caller(session: Session) -> bool:
     """Whether this is one of the session's tools, and `allow_queries` has been called."""
-    engine: object = session._driver.engine
+    engine: object = driver_of(session).engine
     return isinstance(engine, QueryingEngine) and engine.current_call() is not None
 
 
 def cancellable(session: Session, cancellation: Cancellation, action: Callable[[], T]) -> T:
     """Do `action`, whose requests to `session` stop once `cancellation` is cancelled."""
-    return cancellation.apply(session._driver, action)
+    return cancellation.apply(driver_of(session), action)
 
 
 def refuse_reentry(session: Session) -> None:
     """Raise ValueError in a tool that `session` is waiting for."""
-    session._turns.refuse_reentry()
+    driver_of(session).turns.refuse_reentry()
 
 
 def is_busy(session: Session) -> bool:
-    return session._turns.holder is not None
+    return driver_of(session).turns.holder is not None
 
 
 def awaitable(session: Session) -> AsyncSession:
     """The same session, for callers on an event loop."""
-    from stepbox._host.async_session import AsyncSession
+    from stepbox._host.async_session import async_session_around
 
-    view = AsyncSession.__new__(AsyncSession)
-    view._start(lambda: session)
-    return view
+    return async_session_around(lambda: session)
 
 
 def handles_of(session: Session) -> Handles:
-    return session._driver.converter.handles
+    return driver_of(session).converter.handles
 
 
 def shown_value(result: Result) -> tuple[Any, str | None]:
@@ -130,5 +127,5 @@ def effective_policy(policy: Policy | None, pool: Pool | None, **changes: Any) -
     # A remote pool need not be a Pool.
     if pool is not None and (isinstance(pool, type) or not hasattr(pool, "session")):
         raise TypeError(f"pool must be a stepbox.Pool, not {type(pool).__name__}")
-    policy = require_policy(getattr(pool, "_policy", DEFAULT_POLICY) if policy is None else policy)
+    policy = require_policy(policy_of(pool) if policy is None else policy)
     return policy._replace(**changes)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from stepbox._model.limits import Limits, is_limit, require_limits
 from stepbox._model.policy import DEFAULT_POLICY
 
@@ -68,6 +70,28 @@ def input_bytes(stdin: object) -> bytes | None:
     if stdin is not None:
         raise TypeError(f"stdin must be str or bytes, not {type(stdin).__name__}")
     return None
+
+
+def path_bytes(path: object) -> bytes:
+    """As the worker spells names, whatever this machine's own encoding and separator are."""
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str):
+        raise TypeError(f"a file's path must be a str or a Path, not {type(path).__name__}")
+    if isinstance(path, os.PathLike):
+        name = name.replace(os.sep, "/")
+    return name.encode("utf-8", "surrogateescape")
+
+
+def path_text(path: bytes) -> str:
+    return path.decode("utf-8", "surrogateescape")
+
+
+def content_bytes(data: object) -> bytes:
+    if isinstance(data, str):
+        return data.encode()
+    if isinstance(data, (bytes, bytearray, memoryview)):
+        return bytes(data)
+    raise TypeError(f"a file's data must be bytes or a str, not {type(data).__name__}")
 
 
 def named(what: str, mapping: Any) -> dict[str, Any]:

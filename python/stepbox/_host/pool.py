@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from stepbox._host.options import check_option_names, check_options
-from stepbox._host.session import Session
+from stepbox._host.session import Session, driver_of, open_session
 from stepbox._model.policy import DEFAULT_POLICY, Policy, names, pool_terms, require_policy
 
 TYPE_CHECKING = False
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
     from stepbox._engine.protocol import EnginePool
     from stepbox._host.async_session import AsyncSession
-    from stepbox._host.scripts import Arguments, Files
+    from stepbox._host.runner import Files
+    from stepbox._host.scripts import Arguments
     from stepbox._model.result import Result
     from stepbox._model.verdict import Verdict
 
@@ -56,10 +57,8 @@ class Pool:
 
         policy = DEFAULT_POLICY if policy is None else require_policy(policy)
         python, preload = _interpreter(python), names("preload", preload)
-        self._attach(LocalPool(policy, python=python, preload=preload, spare=spare), policy, spare)
-
-    def _attach(self, engines: EnginePool, policy: Policy, spare: int) -> None:
-        self._engines, self._policy, self._spare = engines, policy, spare
+        self._engines: EnginePool = LocalPool(policy, python=python, preload=preload, spare=spare)
+        self._policy, self._spare = policy, spare
 
     @property
     def spare(self) -> int:
@@ -72,32 +71,26 @@ class Pool:
         Its policy may differ from the pool's in `read`, `write`, `imports`, `allow` and `deny`.
         """
         check_option_names(options)
-        session = Session.__new__(Session)
-        session._open(self._engines, self._session_policy(policy), **options)
-        return session
+        return open_session(self._engines, self._session_policy(policy), **options)
 
     def async_session(self, *, policy: Policy | None = None, **options: Any) -> AsyncSession:
         """A new `AsyncSession`, with the options of `session`."""
-        from stepbox._host.async_session import AsyncSession
+        from stepbox._host.async_session import async_session_around, opener
 
         policy = self._session_policy(policy)
-        session = AsyncSession.__new__(AsyncSession)
-        session._open(lambda **checked: self.session(policy=policy, **checked), **options)
-        return session
+        return async_session_around(opener(self.session, policy=policy, **options))
 
     def load(self, path: str | os.PathLike[str], **options: Any) -> Session:
         """A new session that goes on from a saved one, as `Session.load` gives."""
         from stepbox._host.saving.load import load
 
-        return load(self.session, path, options)
+        return load(self.session, driver_of, path, options)
 
     def async_load(self, path: str | os.PathLike[str], **options: Any) -> AsyncSession:
         """The same as an `AsyncSession`."""
-        from stepbox._host.async_session import AsyncSession
+        from stepbox._host.async_session import async_session_around, opener
 
-        session = AsyncSession.__new__(AsyncSession)
-        session._open(lambda **checked: self.load(path, **checked), **options)
-        return session
+        return async_session_around(opener(self.load, path, **options))
 
     def _session_policy(self, policy: Policy | None) -> Policy:
         if policy is None:
@@ -146,13 +139,14 @@ class Pool:
         Programs are read as results are taken, so `programs` may be endless. `jobs` defaults to
         the number of CPUs, and `options` are those of `Session`.
         """
-        from stepbox._host.programs import map_programs
+        from stepbox._host.programs import SessionGroup, map_programs
 
         check_option_names(options)
         self._session_policy(options.get("policy"))
         checked = check_options(**options)
         jobs = self._engines.cores if jobs is None else jobs
-        return map_programs(lambda: self.session(**checked), programs, jobs)
+        group = SessionGroup(self.session, jobs)
+        return map_programs(lambda code: group.run(code, checked), programs, jobs, group.close)
 
     def close(self) -> None:
         """End the pool and all its sessions."""
@@ -163,3 +157,19 @@ class Pool:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def pool_around(engines: EnginePool, policy: Policy, spare: int) -> Pool:
+    """The public constructor cannot serve, since it starts an engine on this machine."""
+    pool = Pool.__new__(Pool)
+    pool._engines, pool._policy, pool._spare = engines, policy, spare
+    return pool
+
+
+def engines_of(pool: Pool) -> EnginePool:
+    return pool._engines
+
+
+def policy_of(pool: object) -> Policy:
+    """The default, for None and for a program's own stand-in for a pool."""
+    return getattr(pool, "_policy", DEFAULT_POLICY)

@@ -8,20 +8,23 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from stepbox._host.fan_out import fan_out
+from stepbox._host.jobs import jobs_at_once
+from stepbox._host.runner import ProgramRunner
 from stepbox._host.session import Session
 from stepbox._model.result import Result, refused
 
 
 class SessionGroup:
-    """Opens sessions on any thread, and can close all of them at once."""
+    """Opens sessions on any thread, as one of `jobs` at work, and can close all at once."""
 
-    def __init__(self, open_session: Callable[..., Session]) -> None:
-        self._open_session = open_session
+    def __init__(self, open_session: Callable[..., Session], jobs: int) -> None:
+        self._open_session, self._jobs = open_session, jobs
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
         self._is_closed = False
 
     def session(self, **options: Any) -> Session:
+        jobs_at_once.set(self._jobs)
         session = self._open_session(**options)
         with self._lock:
             self._sessions.add(session)
@@ -29,26 +32,19 @@ class SessionGroup:
             session.close()
         return session
 
+    def run(self, program: str, options: dict[str, Any]) -> Result:
+        """In a new session. A program that cannot be run at all gets a result too."""
+        with ProgramRunner(self.session(**options)) as runner:
+            try:
+                return runner.run(program)
+            except (TypeError, ValueError) as fault:
+                return refused(fault)
+
     def close(self) -> None:
         with self._lock:
             self._is_closed, sessions = True, list(self._sessions)
         for session in sessions:
             session.close()
-
-
-def run_program(session: Session, program: str) -> Result:
-    """Closes the session. A program that cannot be run at all gets a result too."""
-    with session:
-        try:
-            return session._run(program, None, is_last=True)
-        except (TypeError, ValueError) as fault:
-            return refused(fault)
-
-
-def each_program(programs: Iterable[str]) -> Iterator[str]:
-    if isinstance(programs, str | bytes):
-        raise TypeError("programs must be an iterable of strings, not one string")
-    return iter(programs)
 
 
 def require_count(name: str, count: int) -> int:
@@ -60,10 +56,10 @@ def require_count(name: str, count: int) -> int:
 
 
 def map_programs(
-    open_session: Callable[[], Session], programs: Iterable[str], jobs: int
+    run: Callable[[str], Result], programs: Iterable[str], jobs: int, stop: Callable[[], None]
 ) -> Iterator[Result]:
+    """`stop` is called at the end, to end the programs that are still running."""
     require_count("jobs", jobs)
-    group = SessionGroup(open_session)
-    return fan_out(
-        lambda code: run_program(group.session(), code), each_program(programs), jobs, group.close
-    )
+    if isinstance(programs, str | bytes):
+        raise TypeError("programs must be an iterable of strings, not one string")
+    return fan_out(run, iter(programs), jobs, stop)

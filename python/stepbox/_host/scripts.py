@@ -6,28 +6,22 @@ import os
 
 from stepbox._engine.messages import Script
 from stepbox._host.options import check_option_names, input_bytes
+from stepbox._host.runner import ProgramRunner, checked_files
 from stepbox._host.session import Session
 from stepbox._model.limits import Limits, overlay, require_limits
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Mapping
+    from collections.abc import Callable, Iterable
     from typing import Any, TypeAlias
 
+    from stepbox._host.runner import Files
     from stepbox._model.result import Result
 
     Arguments: TypeAlias = Iterable[str | os.PathLike[str]]
-    Files: TypeAlias = Mapping[str, str | bytes]
 
 # A script's output is for a program to compare, where a step's is for a model to read.
 _SCRIPT_LIMITS = Limits(output=16_000_000)
-
-
-def script_options(options: dict[str, Any]) -> dict[str, Any]:
-    """A session's options, with a script's default for each limit that is not given."""
-    given = options.get("limits")
-    limits = _SCRIPT_LIMITS if given is None else overlay(_SCRIPT_LIMITS, require_limits(given))
-    return {**options, "limits": limits}
 
 
 def run_script(
@@ -56,18 +50,10 @@ def run_in_new_session(
     check_option_names(options)
     script, data = Script(args=_arguments(args)), input_bytes(stdin)
     files = checked_files(files, script)
-    with open_session(**script_options(options)) as session:
-        for path, content in files.items():
-            session.write_file(path, content)
-        return session._run(source, stdin=data, script=script, is_last=True)
-
-
-def checked_files(files: Files | None, script: Script | None) -> Files:
-    if files is not None and not hasattr(files, "items"):
-        raise TypeError(f"files must be a mapping from path to content, not {type(files).__name__}")
-    if script and any(os.path.normpath(path) == script.name for path in files or ()):
-        raise ValueError(f"files cannot hold {script.name}, which is the script itself")
-    return files or {}
+    given = options.get("limits")
+    limits = _SCRIPT_LIMITS if given is None else overlay(_SCRIPT_LIMITS, require_limits(given))
+    with ProgramRunner(open_session(**options | {"limits": limits}), files) as runner:
+        return runner.run(source, script=script, stdin=data)
 
 
 def _arguments(args: Arguments) -> list[str]:

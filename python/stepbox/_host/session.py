@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import os
 
-from stepbox._engine.messages import Dialect, Script, SessionSettings, StepRequest
+from stepbox._engine.messages import Dialect, SessionSettings
 from stepbox._host import after_fork  # noqa: F401
 from stepbox._host.driver import Driver
-from stepbox._host.files import content_bytes, path_bytes, path_text
-from stepbox._host.jobs import jobs_at_once
-from stepbox._host.observe.watch import StepWatch
+from stepbox._host.jobs import jobs_setting
 from stepbox._host.options import (
     check_option_names,
+    content_bytes,
     input_bytes,
     named,
     named_tools,
+    path_bytes,
+    path_text,
     require_flag,
     require_rollback,
-    source_bytes,
 )
 from stepbox._host.output import adapt
-from stepbox._host.turns import Turn
-from stepbox._model.limits import Limits, overlay, require_limits
+from stepbox._host.steps import resume_step, run_step
+from stepbox._host.turns import Turn, Turns
+from stepbox._model.limits import Limits, require_limits
 from stepbox._model.policy import DEFAULT_POLICY, Policy, Protection, absolute_path, require_policy
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping, Sequence
+    from collections.abc import Mapping
     from pathlib import Path
-    from typing import Any, BinaryIO
+    from typing import Any
 
     from stepbox._engine.messages import Rollback
     from stepbox._engine.protocol import EnginePool
@@ -51,8 +52,6 @@ class Session:
     """
 
     __module__ = "stepbox"
-    # A framework's conventions, which go into each step's request.
-    _dialect: Dialect | None = None
 
     def __init__(
         self,
@@ -69,51 +68,13 @@ class Session:
         from stepbox._engine.local import default_pools
 
         policy = DEFAULT_POLICY if policy is None else require_policy(policy)
-        self._open(
-            default_pools.get(policy),
-            policy,
-            tools=tools,
-            variables=variables,
-            limits=limits,
-            workspace=workspace,
-            rollback=rollback,
-            on_output=on_output,
-            notebook=notebook,
-        )
+        pool = default_pools.get(policy)
+        self._driver = _open(pool, policy, limits, workspace, rollback, on_output, notebook)
+        _provide(self, tools, variables)
 
-    def _open(
-        self,
-        pool: EnginePool,
-        policy: Policy,
-        *,
-        tools: Tools | None = None,
-        variables: Mapping[str, Any] | None = None,
-        limits: Limits | None = None,
-        workspace: str | os.PathLike[str] | None = None,
-        rollback: Rollback = True,
-        on_output: OutputCallback | None = None,
-        notebook: bool = False,
-    ) -> None:
-        rollback = require_rollback(rollback)
-        self._dialect = _NOTEBOOK if require_flag("notebook", notebook) else None
-        limits = _DEFAULT_LIMITS if limits is None else require_limits(limits)
-        folder = None if workspace is None else absolute_path("workspace", workspace)
-        listener = adapt(on_output)
-        engine = pool.open(SessionSettings(limits, policy, folder, rollback, jobs_at_once.get()))
-        self._attach(pool, Driver(engine, pool.codec, limits, listener))
-        try:
-            if tools is not None:
-                self.set_tools(tools)
-            if variables is not None:
-                self.set_variables(variables)
-        except BaseException:
-            self.close()
-            raise
-
-    def _attach(self, pool: EnginePool, driver: Driver) -> None:
-        self._driver: Driver = driver
-        self._pool, self._turns = pool, driver.turns
-        self._id = os.urandom(6).hex()
+    @property
+    def _turns(self) -> Turns:
+        return self._driver.turns
 
     def run(
         self, code: str, *, limits: Limits | None = None, stdin: str | bytes | None = None
@@ -123,61 +84,8 @@ class Session:
         The fields given in `limits` override the session's, for this step alone. `stdin` is
         what this step reads from descriptor 0.
         """
-        return self._run(code, limits, stdin=None if stdin is None else input_bytes(stdin))
-
-    def _run_script(
-        self,
-        source: str | bytes,
-        *,
-        stdin: str | bytes | None = None,
-        args: Sequence[str] = (),
-        limits: Limits | None = None,
-        is_judged: bool = False,
-        is_last: bool = False,
-    ) -> Result:
-        """The script ends the worker. Unless it `is_last`, the variables are then as before."""
-        return self._run(
-            source,
-            limits,
-            stdin=input_bytes(stdin),
-            script=Script(args=args),
-            is_judged=is_judged,
-            is_last=is_last,
-        )
-
-    def _run(
-        self,
-        code: str | bytes,
-        override: Limits | None = None,
-        *,
-        is_last: bool = False,
-        stdin: bytes | BinaryIO | None = None,
-        script: Script | None = None,
-        is_judged: bool = False,
-    ) -> Result:
-        source = code if script and isinstance(code, bytes) else source_bytes(code)
-        text = code if isinstance(code, str) else code.decode(errors="replace")
-        driver = self._driver
-        limits = driver.limits
-        if override is not None:
-            limits = overlay(limits, require_limits(override))
-        request = StepRequest(
-            source,
-            limits,
-            driver.on_output is not None,
-            is_last,
-            self._dialect,
-            stdin,
-            script,
-            stops_at_output_limit=is_judged,
-            excludes_cpu_wait=is_judged,
-        )
-        with (
-            self._turns.lock(),
-            Turn(self._turns),
-            StepWatch((self, self._id, driver.steps + 1, text, limits)) as watch,
-        ):
-            return watch.ended(driver.run_step(request))
+        data = None if stdin is None else input_bytes(stdin)
+        return run_step(self, self._driver, code, limits, data)
 
     @property
     def pending(self) -> Pending | None:
@@ -187,16 +95,7 @@ class Session:
 
     def resume(self, *, limits: Limits | None = None) -> Result:
         """Run the paused step again. Calls that had finished get their recorded results."""
-        driver = self._driver
-        with self._turns.lock(), Turn(self._turns):
-            if (paused := driver.paused) is None:
-                raise ValueError("the session has no paused step to resume")
-            request = paused.request(
-                driver.limits, limits, driver.on_output is not None, self._dialect
-            )
-            facts = (self, self._id, driver.steps + 1, paused.pending.code, request.limits)
-            with StepWatch(facts) as watch:
-                return watch.ended(driver.run_step(request, resumes=True))
+        return resume_step(self, self._driver, limits)
 
     def save(self, path: str | os.PathLike[str]) -> SaveReport:
         """Write the variables, the files and any paused step to one file, atomically."""
@@ -213,7 +112,7 @@ class Session:
         """
         from stepbox._host.saving.load import load
 
-        return load(cls, path, options)
+        return load(cls, driver_of, path, options)
 
     def set_variables(self, mapping: Mapping[str, Any], /) -> None:
         """Copy values into the session, beside its other variables."""
@@ -253,14 +152,8 @@ class Session:
 
     def fork(self) -> Session:
         """A second session with a copy of the variables. The two share a workspace and trust."""
-        return self._fork(disposable=False)
-
-    def _fork(self, *, disposable: bool) -> Session:
-        child = Session.__new__(Session)
-        child._dialect = self._dialect
         with self._turns.lock(), Turn(self._turns):
-            child._attach(self._pool, self._driver.fork(disposable))
-        return child
+            return session_around(self._driver.fork(disposable=False))
 
     def cancel(self) -> None:
         """Stop the step that is running, if any. Safe from any thread."""
@@ -285,7 +178,7 @@ class Session:
     @property
     def protections(self) -> dict[str, Protection]:
         """What confinement does for this session, by name."""
-        return {each.name: each for each in self._pool.protections()}
+        return {each.name: each for each in self._driver.pool.protections()}
 
     def __enter__(self) -> Session:
         return self
@@ -299,4 +192,54 @@ def run(code: str, *, stdin: str | bytes | None = None, **options: Any) -> Resul
     check_option_names(options)
     data = input_bytes(stdin)
     with Session(**options) as session:
-        return session._run(code, stdin=data, is_last=True)
+        return run_step(session, driver_of(session), code, None, data, is_last=True)
+
+
+def driver_of(session: Session) -> Driver:
+    """The package's own way into a session, which has no public name for it."""
+    return session._driver
+
+
+def session_around(driver: Driver) -> Session:
+    """The public constructor cannot serve, since it opens a session in a default pool."""
+    session = Session.__new__(Session)
+    session._driver = driver
+    return session
+
+
+def open_session(
+    pool: EnginePool, policy: Policy, tools: Any = None, variables: Any = None, **options: Any
+) -> Session:
+    return _provide(session_around(_open(pool, policy, **options)), tools, variables)
+
+
+def _open(
+    pool: EnginePool,
+    policy: Policy,
+    limits: Limits | None = None,
+    workspace: str | os.PathLike[str] | None = None,
+    rollback: Rollback = True,
+    on_output: OutputCallback | None = None,
+    notebook: bool = False,
+) -> Driver:
+    rollback = require_rollback(rollback)
+    dialect = _NOTEBOOK if require_flag("notebook", notebook) else None
+    limits = _DEFAULT_LIMITS if limits is None else require_limits(limits)
+    folder = None if workspace is None else absolute_path("workspace", workspace)
+    listener = adapt(on_output)
+    engine = pool.open(SessionSettings(limits, policy, folder, rollback, jobs_setting()))
+    driver = Driver(pool, engine, limits, listener)
+    driver.dialect = dialect
+    return driver
+
+
+def _provide(session: Session, tools: Tools | None, variables: Mapping[str, Any] | None) -> Session:
+    try:
+        if tools is not None:
+            session.set_tools(tools)
+        if variables is not None:
+            session.set_variables(variables)
+    except BaseException:
+        session.close()
+        raise
+    return session

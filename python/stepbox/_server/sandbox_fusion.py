@@ -16,6 +16,7 @@ from starlette.responses import Response
 
 from stepbox._engine.messages import Script
 from stepbox._host.options import input_bytes
+from stepbox._host.runner import GradingRunner
 from stepbox._host.session import Session
 from stepbox._model.errors import SandboxError
 from stepbox._model.jupyter import as_jupyter
@@ -162,16 +163,10 @@ class SandboxFusion:
             if job.language == "pytest":
                 source, script.args = _PYTEST, [_unused_name("test_main", job)]
                 session.write_file(script.args[0], job.code)
+            runner = GradingRunner(session)
             # By CPU time, so that a wait for a busy machine's cores is no false timeout.
-            limits = self._service.ceilings.for_judging(session._driver.limits)
-            result = session._run(
-                source,
-                limits,
-                stdin=input_bytes(job.stdin),
-                script=script,
-                is_last=True,
-                is_judged=True,
-            )
+            limits = self._service.ceilings.for_judging(runner.limits)
+            result = runner.run(source, script=script, stdin=input_bytes(job.stdin), limits=limits)
             notes = list(result.warnings)
             files = self._fetch(session, job, notes)
         self._count("run_code", result)

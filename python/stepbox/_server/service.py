@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from stepbox._host.pool import Pool
+from stepbox._host.pool import Pool, engines_of
 from stepbox._model.result import Result
 from stepbox._server.ceilings import Ceilings
 
@@ -50,7 +50,7 @@ class Service:
 
     def __init__(self, pool: Pool, ceilings: Ceilings, settings: Settings) -> None:
         self.pool, self.ceilings, self.settings = pool, ceilings, settings
-        self.metrics = Metrics()
+        self.engines, self.metrics = engines_of(pool), Metrics()
         self.is_draining = False
         self.requests_under_way = 0
 

@@ -37,7 +37,7 @@ class SessionRoute:
     def __init__(self, service: Service) -> None:
         self.service = service
         self.sessions = Sessions(service)
-        self.codec = service.pool._engines.codec
+        self.codec = service.engines.codec
         self.records = {
             name: records.Records(FROM_SERVER, FROM_CLIENT, revision, self.codec.Encoded)
             for revision, name in enumerate(REVISIONS)
@@ -63,9 +63,9 @@ class SessionRoute:
             "version": stepbox.__version__,
             "limits": service.ceilings.limits,
             "policy": service.ceilings.policy,
-            "protections": service.pool._engines.protections(),
+            "protections": service.engines.protections(),
             "max_request": service.settings.max_request,
-            "cores": service.pool._engines.cores,
+            "cores": service.engines.cores,
             "spare": service.pool.spare,
         }
 

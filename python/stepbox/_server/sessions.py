@@ -77,7 +77,7 @@ class Sessions:
         settings.workspace = None if host is None else host.engine.workspace()
         self._take_place()
         try:
-            engine = self._service.pool._engines.open(settings)
+            engine = self._service.engines.open(settings)
         except BaseException:
             self._places.release()
             raise

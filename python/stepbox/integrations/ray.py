@@ -9,17 +9,13 @@ import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 
-from stepbox import Opaque, Policy, Pool, Result, SandboxError, Verdict
-from stepbox._host.fan_out import fan_out
-from stepbox._host.jobs import jobs_at_once
+from stepbox import Error, Opaque, Policy, Pool, Result, SandboxError, Verdict
+from stepbox._host.extension import effective_policy, names, source_bytes
 from stepbox._host.judging.judge import Problem
-from stepbox._host.options import source_bytes
-from stepbox._host.programs import SessionGroup, each_program, require_count, run_program
-from stepbox._model.policy import DEFAULT_POLICY, names, require_policy
-from stepbox._model.result import refused
+from stepbox._host.programs import SessionGroup, map_programs, require_count
 
 try:
     import ray
@@ -49,15 +45,14 @@ class StepboxActor:
         pool = self._pool = Pool(policy=policy, preload=preload)
         context: Any = ray.get_runtime_context()
         cpus = context.get_assigned_resources().get("CPU") or 1
-        self._jobs = max(int(pool._engines.cores / cpus), 1)
+        jobs = max(int(len(os.sched_getaffinity(0)) / cpus), 1)
         self._lock = threading.Lock()
         # A job's `stop` may overtake its `apply`, so the latest groups are kept.
-        self._group = lru_cache(64)(lambda job: SessionGroup(pool.session))
+        self._group = lru_cache(64)(lambda job: SessionGroup(pool.session, jobs))
 
     def apply(self, job: bytes | None, function: Callable[..., _T], *arguments: object) -> _T:
         with self._lock:
             group = self._group(job)
-        jobs_at_once.set(self._jobs)
         return function(group, *arguments)
 
     def stop(self, job: bytes) -> None:
@@ -95,25 +90,13 @@ class RayPool:
     ) -> None:
         if actors is not None:
             require_count("actors", actors)
-        policy = DEFAULT_POLICY if policy is None else require_policy(policy)
-        self._pool_options = (policy, names("preload", preload))
-        if not ray.is_initialized():
-            raise ValueError("call ray.init(...) before making a RayPool")
-        options = _ray_options(actor_options or {})
-        self._class: Any = ray.remote(**options)(StepboxActor)
-        self._size = actors or max(int(_cluster_cpus() / (options["num_cpus"] or 1)), 1)
-        self._lock = threading.Lock()
-        self._alive: dict[Any, bool] = {}  # Whether each actor has started.
-        self._closed = False
-        # Actors that are free. An exception here stays, and ends every wait.
-        self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        for _ in range(self._size):
-            self._launch()
+        self._policy = effective_policy(policy, None)
+        self._actors = Actors(actors, self._policy, names("preload", preload), actor_options or {})
 
     @property
     def actors(self) -> int:
         """How many programs can run at once."""
-        return self._size
+        return self._actors.count
 
     def run(self, code: str, **options: Any) -> Result:
         """Run one program in a new session, made with the options of `Session`."""
@@ -122,11 +105,10 @@ class RayPool:
 
     def map(self, programs: Iterable[str], **options: Any) -> Iterator[Result]:
         """As `Pool.map`: the results come in order, and `programs` may be endless."""
-        items, job = each_program(programs), _Job()
+        job = _Job()
         stored = ray.put(options)  # Once, since the variables may be large.
-        return fan_out(
-            lambda code: self._run(code, stored, job), items, self._size, lambda: self._stop(job)
-        )
+        run = partial(self._run, options=stored, job=job)
+        return map_programs(run, programs, self.actors, partial(self._actors.stop, job))
 
     def judge(
         self,
@@ -138,11 +120,45 @@ class RayPool:
     ) -> Verdict:
         """As `stepbox.judge`, on one actor. If actors keep dying, that is a SandboxError."""
         problem = Problem(cases, **options)
-        policy = self._pool_options[0] if policy is None else require_policy(policy)
-        return self._apply(_judge, problem, policy, solution, if_lost=_no_verdict)
+        policy = self._policy if policy is None else effective_policy(policy, None)
+        return self._actors.apply(_judge, problem, policy, solution, if_lost=_no_verdict)
 
     def close(self) -> None:
         """End the actors, and the programs that they are running."""
+        self._actors.close()
+
+    def __enter__(self) -> RayPool:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _run(self, program: str, options: object, job: _Job | None) -> Result:
+        data = self._actors.apply(_run_program, program, options, if_lost=_lost, job=job)
+        result: Result = pickle.loads(data)
+        return result
+
+
+class Actors:
+    """Keeps actors alive and gives them work, for `RayPool` and `stepbox batch`. Not public."""
+
+    def __init__(
+        self, count: int | None, policy: Policy, preload: tuple[str, ...], given: Mapping[str, Any]
+    ) -> None:
+        if not ray.is_initialized():
+            raise ValueError("call ray.init(...) before making a RayPool")
+        options, self._pool_options = _ray_options(given), (policy, preload)
+        self._class: Any = ray.remote(**options)(StepboxActor)
+        self.count = count or max(int(_cluster_cpus() / (options["num_cpus"] or 1)), 1)
+        self._lock = threading.Lock()
+        self._alive: dict[Any, bool] = {}  # Whether each actor has started.
+        self._closed = False
+        # Actors that are free. An exception here stays, and ends every wait.
+        self._free: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        for _ in range(self.count):
+            self._launch()
+
+    def close(self) -> None:
         with self._lock:
             alive, self._alive, self._closed = self._alive, {}, True
         self._free.put(ValueError("the RayPool is closed"))
@@ -153,24 +169,13 @@ class RayPool:
             for actor in alive:
                 ray.kill(actor)
 
-    def __enter__(self) -> RayPool:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-    def _run(self, program: str, options: object, job: _Job | None) -> Result:
-        data = self._apply(_run_program, program, options, if_lost=_lost, job=job)
-        result: Result = pickle.loads(data)
-        return result
-
-    def _stop(self, job: _Job) -> None:
+    def stop(self, job: _Job) -> None:
         job.is_stopped = True
         for actor, has_started in tuple(self._alive.items()):
             if has_started and ray.is_initialized():
                 actor.stop.remote(job.name)
 
-    def _apply(
+    def apply(
         self,
         function: Callable[..., _T],
         *arguments: object,
@@ -273,7 +278,7 @@ def _cluster_cpus() -> float:
 
 def _run_program(group: SessionGroup, program: str, options: dict[str, Any]) -> bytes:
     """Pickled by the actor, which is a host: nothing here is a pickle that the code has made."""
-    result = run_program(group.session(**options), program)
+    result = group.run(program, options)
     try:
         return bytes(ray.cloudpickle.dumps(result))  # type: ignore[no-untyped-call]
     except Exception as fault:
@@ -291,6 +296,4 @@ def _no_verdict(why: str) -> Verdict:
 
 
 def _lost(why: str) -> bytes:
-    result = refused(ValueError(why))
-    vars(result.error).update(kind="lost", type=None, _text=why)
-    return pickle.dumps(result)
+    return pickle.dumps(Result(error=Error(kind="lost", message=why, text=why)))

@@ -9,12 +9,12 @@ from functools import partial
 from typing import Any, TypeAlias, cast, get_args
 
 from stepbox._engine.messages import Script
-from stepbox._host.jobs import jobs_at_once
+from stepbox._host.jobs import is_single_threaded
 from stepbox._host.judging.cases import CallCase, Case, ScriptCase, TestCase, parse_cases
 from stepbox._host.judging.comparing import MODES, text_difference, value_difference
 from stepbox._host.judging.solution import GUEST, Solution, Trial, call_trusted, failure_of
-from stepbox._host.options import source_bytes
-from stepbox._host.scripts import checked_files
+from stepbox._host.options import require_flag, source_bytes
+from stepbox._host.runner import GradingRunner, checked_files
 from stepbox._host.session import Session
 from stepbox._model.limits import Limits, overlay, require_limits
 from stepbox._model.policy import DEFAULT_POLICY, Policy, require_policy
@@ -26,8 +26,6 @@ Compare: TypeAlias = str | Checker | Mapping[str, str]
 
 _DEFAULT_LIMITS = Limits()
 _LEAST_OUTPUT = 16 << 20
-# The threads of native libraries spin, so with more than one the CPU time would follow the load.
-_ONE_THREAD_EACH = 4096
 _REPORTED = set(get_args(VerdictName)) - {"skipped"}
 _RUN_TEST = f"from {GUEST} import isolated\nisolated.run()"
 
@@ -103,14 +101,12 @@ class Problem:
         files: Mapping[str, str | bytes] | None = None,
     ) -> None:
         check_comparison(compare, tolerance)
-        for name, flag in (("stop_early", stop_early), ("isolated", isolated)):
-            if not isinstance(flag, bool):
-                raise TypeError(f"{name} must be True or False, not {flag!r}")
+        self.stop_early = require_flag("stop_early", stop_early)
+        self.isolated = require_flag("isolated", isolated)
         self.cases = parse_cases(cases, has_checker=not isinstance(compare, str))
         has_script = any(type(case) is ScriptCase for case in self.cases)
         self.files = checked_files(files, Script() if has_script else None)
         self.compare, self.tolerance = compare, tolerance
-        self.stop_early, self.isolated = stop_early, isolated
         given = _DEFAULT_LIMITS if limits is None else require_limits(limits)
         if "output" not in given._given:
             sizes = [len(case.expected or "") for case in self.cases if type(case) is ScriptCase]
@@ -128,7 +124,8 @@ class Problem:
         source_bytes(solution)
         results: list[CaseResult] = []
         with ExitStack() as stack:
-            stack.callback(jobs_at_once.reset, jobs_at_once.set(_ONE_THREAD_EACH))
+            # Native libraries' threads spin, so with several the CPU time would follow the load.
+            stack.callback(is_single_threaded.reset, is_single_threaded.set(True))
             judging = _Judging(self, open_session, policy, solution, stack)
             for number, case in enumerate(self.cases, 1):
                 if self.stop_early and results and results[-1].verdict != "accepted":
@@ -152,7 +149,7 @@ class _Judging:
         self._problem, self._source, self._stack = problem, source, stack
         own_policy = policy._replace(imports=None, allow=None, deny=())
         self._open_own = partial(open_session, policy=own_policy, rollback=False)
-        self._checker: Session | None = None
+        self._checker: GradingRunner | None = None
         prepare = partial(
             Solution, partial(open_session, policy=policy), source, problem.files, problem.limits
         )
@@ -194,8 +191,8 @@ class _Judging:
 
     def _confined(self, source: str) -> Checker:
         if self._checker is None:
-            self._checker = self._stack.enter_context(self._open_own())
-            self._checker.run(source).raise_for_error()
+            self._checker = self._stack.enter_context(GradingRunner(self._open_own()))
+            self._checker.session.run(source).raise_for_error()
         return partial(call_trusted, self._checker, "__main__.check")
 
     def _test(self, number: int, case: TestCase, trial: Trial) -> CaseResult:
@@ -204,8 +201,8 @@ class _Judging:
             report = trial.call("solution.run_test", case.source, case.names)
             if type(report) is tuple and report[:1] == ("fault",):
                 # Only a process that the solution has not run in can blame the test.
-                with self._open_own() as session:
-                    fault = call_trusted(session, f"{GUEST}.tests.syntax_fault", case.source)
+                with GradingRunner(self._open_own()) as runner:
+                    fault = call_trusted(runner, f"{GUEST}.tests.syntax_fault", case.source)
                 report = ("fault", fault) if fault else ("runtime_error", *report[1:])
         elif not trial.failure:
             report = self._isolated_test(case, trial)
@@ -226,11 +223,9 @@ class _Judging:
                 faults.append(fault)
                 return None
 
-        limits = self._problem.test_limits()
-        with self._open_own(limits=limits, tools={"relay": relay}) as session:
-            for path, content in self._problem.files.items():
-                session.write_file(path, content)
-            result = session._run(_RUN_TEST, is_judged=True, is_last=True)
+        session = self._open_own(limits=self._problem.test_limits(), tools={"relay": relay})
+        with GradingRunner(session, self._problem.files) as runner:
+            result = runner.run(_RUN_TEST)
         if faults:
             raise faults[0]
         if failure := failure_of(result):

@@ -8,8 +8,8 @@ from typing import Any
 
 from stepbox._engine.messages import Script
 from stepbox._host.options import input_bytes
+from stepbox._host.runner import GradingRunner
 from stepbox._host.session import Session
-from stepbox._host.turns import Turn
 from stepbox._model.limits import Limits
 from stepbox._model.result import Result, StepError, Usage
 from stepbox._model.verdict import CaseResult, VerdictName
@@ -28,14 +28,9 @@ _VERDICTS: dict[str, VerdictName] = {
 }
 
 
-def call(session: Session, function: str, *arguments: object, limits: Limits) -> Result:
-    with session._turns.lock(), Turn(session._turns):
-        return session._driver.judged_call(function, arguments, limits)
-
-
-def call_trusted(session: Session, function: str, *arguments: object) -> Any:
+def call_trusted(runner: GradingRunner, function: str, *arguments: object) -> Any:
     """In a process where nothing of the solution has run, so a failure is no verdict."""
-    result = call(session, function, *arguments, limits=_TRUSTED_LIMITS)
+    result = runner.call(function, *arguments, limits=_TRUSTED_LIMITS)
     result.raise_for_error()
     return result.value
 
@@ -56,8 +51,8 @@ def failure_of(result: Result) -> tuple[VerdictName, str] | None:
 class Trial:
     """One case in a clean process. All of its requests count against one set of limits."""
 
-    def __init__(self, session: Session, limits: Limits, prepared: Result | None) -> None:
-        self._session, self._limits = session, limits
+    def __init__(self, runner: GradingRunner, limits: Limits, prepared: Result | None) -> None:
+        self._runner, self._limits = runner, limits
         self._stdout = self._stderr = ""
         self._printed = 0
         self._usage = Usage()
@@ -70,15 +65,14 @@ class Trial:
         """Returns all that it printed."""
         if self.failure:
             return ""
-        data, script = input_bytes(stdin), Script()
-        result = self._session._run(source, stdin=data, script=script, is_judged=True, is_last=True)
+        result = self._runner.run(source, script=Script(), stdin=input_bytes(stdin))
         return self._count(result).stdout
 
     def call(self, function: str, *arguments: object) -> object:
         """Of a function in stepbox._guest.judging. The solution can forge what it returns."""
         if self.failure:
             return None
-        result = call(self._session, f"{GUEST}.{function}", *arguments, limits=self._remaining())
+        result = self._runner.call(f"{GUEST}.{function}", *arguments, limits=self._remaining())
         return self._count(result).value
 
     def conclude(self, verdict: VerdictName, message: str = "") -> CaseResult:
@@ -145,7 +139,7 @@ class Solution:
     ) -> None:
         self._open_session, self._source, self._files = open_session, source, files
         self._limits, self._is_script, self._forks = limits, is_script, uses > 1
-        self._parent: Session | None = None
+        self._parent: GradingRunner | None = None
         self._prepared: Result | None = None
         """What counts for every case: the loading, or a failure to compile."""
 
@@ -157,33 +151,31 @@ class Solution:
                 yield Trial(parent, self._limits, self._prepared)
                 return
             try:
-                session = parent._fork(disposable=True)
+                runner = parent.fork()
             except StepError:
                 # The kernel gives no gate, or the solution left a process that cannot be forked.
                 self._forks = False
                 self.close()
         if not self._forks:
-            session = self._prepare()
-        with session:
-            yield Trial(session, self._limits, self._prepared)
+            runner = self._prepare()
+        with runner:
+            yield Trial(runner, self._limits, self._prepared)
 
     def close(self) -> None:
         if self._parent is not None:
-            self._parent.close()
+            self._parent.session.close()
 
-    def _prepare(self) -> Session:
+    def _prepare(self) -> GradingRunner:
         session = self._open_session(limits=self._limits, rollback=self._forks)
+        runner = GradingRunner(session, self._files)
         try:
-            for path, content in self._files.items():
-                session.write_file(path, content)
             if not self._is_script:
-                call_trusted(session, f"{GUEST}.solution.prepare")
-                self._prepared = session._run(self._source, is_judged=True)
+                call_trusted(runner, f"{GUEST}.solution.prepare")
+                self._prepared = runner.run(self._source, is_last=False)
             elif self._forks:
-                script = Script(compile_only=True)
-                compiled = session._run(self._source, script=script, is_judged=True)
+                compiled = runner.run(self._source, script=Script(compile_only=True), is_last=False)
                 self._prepared = None if compiled.ok else compiled
         except BaseException:
             session.close()
             raise
-        return session
+        return runner

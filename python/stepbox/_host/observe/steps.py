@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from contextvars import Context
     from typing import Any
 
+    from stepbox._engine.protocol import Engine
     from stepbox._model.limits import Limits
     from stepbox._model.result import Result
 
@@ -49,13 +50,14 @@ class Reporter:
     def __init__(
         self,
         facts: tuple[object, str, int, str, Limits],
+        engine: Engine,
         began: float,
         subscribers: tuple[Subscription, ...],
         first_report: float,
     ) -> None:
         names = ("session", "session_id", "number", "code", "limits")
         self._step = events.Step(**dict(zip(names, facts, strict=True)))
-        self._began = began
+        self._engine, self._began = engine, began
         # A subscriber that heard of its own steps would never stop running them.
         self._subscribers = () if _inside_subscriber.get() else subscribers
         self._schedule = _Schedule(self._subscribers, first_report)
@@ -132,7 +134,7 @@ class Reporter:
     def _sample(self, tools: tuple[str, ...]) -> events.StepRunning:
         step = self._step
         try:
-            progress = step.session._driver.engine.progress()
+            progress = self._engine.progress()
         except (SandboxError, ValueError):
             progress = None  # The session was closed under a tool that still runs.
         if progress is not None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from typing import Any, TypeVar
 
     from stepbox._engine.messages import ConnectionAttempt
+    from stepbox._engine.protocol import Engine
     from stepbox._host.observe.steps import Reporter
     from stepbox._model.limits import Limits
     from stepbox._model.result import Result
@@ -58,15 +59,17 @@ class StepWatch:
     _reporter: Reporter | None = None
     _result: Result | None = None
 
-    def __init__(self, facts: tuple[object, str, int, str, Limits]) -> None:
-        self._facts = facts
+    def __init__(self, facts: tuple[object, str, int, str, Limits], engine: Engine) -> None:
+        self._facts, self._engine = facts, engine
         self.calls: dict[CallWatch, None] = {}
 
     def _report(self, subscribers: tuple[Subscription, ...] = ()) -> Reporter:
         if self._reporter is None:
             from stepbox._host.observe.steps import Reporter
 
-            self._reporter = Reporter(self._facts, self._began, subscribers, FIRST_REPORT)
+            self._reporter = Reporter(
+                self._facts, self._engine, self._began, subscribers, FIRST_REPORT
+            )
         return self._reporter
 
     def __enter__(self) -> StepWatch:

@@ -12,16 +12,11 @@ from stepbox._model.result import StepError
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, Protocol, TypeVar
+    from typing import Any, TypeVar
 
     from stepbox._host.driver import Driver
 
-    S = TypeVar("S", bound="_HasDriver")
-
-    class _HasDriver(Protocol):
-        _driver: Driver
-
-        def close(self) -> None: ...
+    S = TypeVar("S")
 
 
 _MOST_LISTED = 30
@@ -39,7 +34,12 @@ _FACTS: dict[str, tuple[type, type | None]] = {
 }
 
 
-def load(open_session: Callable[..., S], path: object, options: dict[str, Any]) -> S:
+def load(
+    open_session: Callable[..., S],
+    driver_of: Callable[[S], Driver],
+    path: object,
+    options: dict[str, Any],
+) -> S:
     check_option_names(options)
     with closing(Reader(file_path(path))) as reader:
         # A large file is checked as it goes into the worker, unless its files would stay behind.
@@ -47,9 +47,9 @@ def load(open_session: Callable[..., S], path: object, options: dict[str, Any]) 
             reader.verify()
         session = open_session(**options)
         try:
-            _fill(session._driver, reader)
+            _fill(driver_of(session), reader)
         except BaseException:
-            session.close()
+            driver_of(session).close()
             raise
     return session
 

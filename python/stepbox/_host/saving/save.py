@@ -63,7 +63,7 @@ class _Copy:
         else:
             # It holds the variables and their pickle.
             self._limits = overlay(limits, Limits(memory=limits.memory and 2 * limits.memory))
-            self._driver = Driver(engine, session.codec, self._limits, None)
+            self._driver = Driver(session.pool, engine, self._limits)
 
     @property
     def is_separate(self) -> bool:

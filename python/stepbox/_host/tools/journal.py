@@ -72,9 +72,10 @@ class Journal:
     has_ended = False
     resumed_ticket: int | None = None
 
-    def __init__(self, engine: Engine, number: int, room: int | None) -> None:
+    def __init__(self, engine: Engine, number: int, limits: Limits | None) -> None:
         self._engine, self._number = engine, number
-        self._answer_room, self._argument_room = room or 2**63, _ARGUMENT_ROOM
+        self._answer_room = (limits and limits.value_size) or 2**63
+        self._argument_room = _ARGUMENT_ROOM
         self.calls: dict[int, Call] = {}
         # The tickets that get no answer while the step lasts.
         self.withheld: list[int] = []

@@ -38,7 +38,7 @@ class Toolbox:
     """One session's tools, and the methods of its exposed objects."""
 
     def __init__(self, engine: Engine, codec: Codec, converter: HostConverter) -> None:
-        self._engine, self._encode, self._decode = engine, codec.encode, codec.decode
+        self.engine, self._encode, self._decode = engine, codec.encode, codec.decode
         self._results: HostConverter | None = None  # Most programs call no tool.
         self._converter, self._wrap = converter, codec.Encoded
         self.journal = Journal(engine, 0, None)
@@ -88,7 +88,7 @@ class Toolbox:
         self.journal.end()
         # Or the engine would count them as under way for ever.
         for ticket in self.journal.withheld:
-            self._engine.reply(ticket, *self._unwanted())
+            self.engine.reply(ticket, *self._unwanted())
 
     def serve(self, request: ToolRequest, limits: Limits) -> Event:
         """Make a call, or start it elsewhere, and return the session's next event."""
@@ -99,8 +99,8 @@ class Toolbox:
             for ready, record in journal.replay.route(request):
                 self._reply(ready.ticket, self._replay(ready, record, limits))
         elif (answer := self._start(request, limits)) and journal.answered(request.ticket, *answer):
-            return self._engine.reply_then_next(request.ticket, *answer)
-        return self._engine.next()
+            return self.engine.reply_then_next(request.ticket, *answer)
+        return self.engine.next()
 
     def _start(self, request: ToolRequest, limits: Limits) -> Answer | None:
         self.journal.begin(request)
@@ -140,7 +140,7 @@ class Toolbox:
 
     def _reply(self, ticket: int, answer: Answer | None) -> None:
         if answer is not None and self.journal.answered(ticket, *answer):
-            self._engine.reply(ticket, *answer)
+            self.engine.reply(ticket, *answer)
 
     def _detach(self, request: ToolRequest, limits: Limits) -> None:
         deadline = monotonic() + (limits.tool_timeout or float("inf"))
