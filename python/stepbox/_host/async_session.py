@@ -9,16 +9,15 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from concurrent.futures import Future, wait
-from contextvars import copy_context
 from functools import partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepbox._host.driver import Cancellation
 from stepbox._host.options import check_option_names, check_options, require_rollback
 from stepbox._host.output import adapt
 from stepbox._host.session import Session, driver_of
+from stepbox._host.threads import DaemonThreads
 from stepbox._host.tools.tasks import Tasks, awaiting_loop
 from stepbox._model.limits import Limits
 from stepbox._model.policy import Policy, Protection, require_policy
@@ -33,39 +32,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def _prepare(action: Callable[[], T]) -> tuple[Future[T], Callable[[], None]]:
-    """A future, and the job that fulfils it in the current context."""
-    future: Future[T] = Future()
-    context = copy_context()
-
-    def job() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(context.run(action))
-            except BaseException as error:
-                future.set_exception(error)
-
-    return future, job
-
-
-def _serve(jobs: SimpleQueue[Callable[[], None] | None]) -> None:
-    while job := jobs.get():
-        job()
-        del job
-
-
-class _Lane:
-    """A thread that makes one session's blocking calls, in the order in which they were asked."""
-
-    def __init__(self) -> None:
-        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
-        threading.Thread(target=_serve, args=[self._jobs], name="stepbox", daemon=True).start()
-        self.close = weakref.finalize(self, self._jobs.put, None)
-
-    def submit(self, action: Callable[[], T]) -> Future[T]:
-        future, job = _prepare(action)
-        self._jobs.put(job)
-        return future
+def _fulfil(future: Future[T], action: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(action())
+        except BaseException as error:
+            future.set_exception(error)
 
 
 class _Done:
@@ -125,10 +97,17 @@ class AsyncSession:
         self._start(make)
 
     def _start(self, make: Callable[[], Session]) -> None:
-        self._lane = _Lane()
-        self._opening = self._lane.submit(make)
+        # One thread makes the session's blocking calls, in the order in which they were asked.
+        self._thread = DaemonThreads("stepbox", most=1)
+        self._end_thread = weakref.finalize(self, self._thread.close)
+        self._opening = self._submit(make)
         self._closed = False
-        self._last_submitted: Future[Any] = self._opening
+
+    def _submit(self, action: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._thread.submit(partial(_fulfil, future, action))
+        self._last_submitted: Future[Any] = future
+        return future
 
     async def run(
         self, code: str, *, limits: Limits | None = None, stdin: str | bytes | None = None
@@ -198,9 +177,9 @@ class AsyncSession:
     async def close(self) -> None:
         """End the session's processes, and remove its workspace if that is private."""
         self._closed = True
-        # Not in the lane, where a step may be running.
-        closing, job = _prepare(self._close)
-        threading.Thread(target=job, name="stepbox-close").start()
+        # The session's own thread may be running a step. This one is no daemon, so it finishes.
+        closing: Future[None] = Future()
+        threading.Thread(None, _fulfil, "stepbox-close", [closing, self._close]).start()
         await asyncio.shield(asyncio.wrap_future(closing))
 
     @property
@@ -232,14 +211,14 @@ class AsyncSession:
         return self._opening.result() if is_open else None
 
     def _close(self) -> None:
-        self._lane.close()
+        self._end_thread()
         if self._opening.exception() is None:
             self._opening.result().close()
             # A cancelled step holds the workspace until it has ended; a hung tool never does.
             wait([self._last_submitted], timeout=1)
 
     async def _call_out_of_turn(self, action: Callable[[Session], T]) -> T:
-        """Not in the lane, where a step may be waiting for the tool that makes this call."""
+        """The session's own thread may be in a step that waits for the tool making this call."""
         return await asyncio.to_thread(lambda: action(self._opening.result()))
 
     async def _call(self, action: Callable[[Session], T]) -> T:
@@ -254,14 +233,13 @@ class AsyncSession:
             session = self._opening.result()
             return cancellation.apply(driver_of(session), partial(action, session))
 
-        future = self._lane.submit(call)
-        self._last_submitted = future
+        future = self._submit(call)
         try:
             return await asyncio.wrap_future(future)
         except asyncio.CancelledError:
             if not future.cancel():
                 cancellation.cancel()
-                # In the lane, before its next call, unless this one has ended already.
+                # The mark is made before the session's next call, or now if this one has ended.
                 future.add_done_callback(lambda _: cancellation.mark_unseen())
             raise
 

@@ -129,7 +129,7 @@ class Toolbox:
     def close(self) -> None:
         self.cancel_calls()
         if self._background is not None:
-            self._background.close()
+            self._background.threads.close()
 
     def _elsewhere(self) -> Background:
         if self._background is None:
@@ -161,7 +161,7 @@ class Toolbox:
             if reply := work():
                 reply()
         else:
-            self._elsewhere().start(work)
+            self._elsewhere().threads.submit(work)
 
     def _call(
         self, request: ToolRequest, limits: Limits, is_late: Callable[[], bool] | None
