@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import partial
 
 from stepbox._batch import records, rows
-from stepbox._batch.runners import Runner, Settings, start_runner
+from stepbox._batch.runners import RowRunner, Settings, start_runner
 from stepbox._batch.sink import Sink
 from stepbox._batch.source import DIGEST_SIZE, Line, Source
 from stepbox._batch.tally import Tally
@@ -76,7 +76,7 @@ class Job:
             if line.number >= len(self._finished) or not self._finished[line.number]:
                 yield line
 
-    def _answer(self, runner: Runner, line: Line) -> tuple[records.Record, bytes]:
+    def _answer(self, runner: RowRunner, line: Line) -> tuple[records.Record, bytes]:
         row = rows.parse(line)
         if row.fault is not None:
             outcomes = [records.not_run(records.BAD_INPUT, row.fault)]

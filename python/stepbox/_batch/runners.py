@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
-from stepbox import Limits, Policy, Pool, SandboxError
+from stepbox import Limits, Policy, SandboxError
 from stepbox._batch.records import LOST, Outcome, not_run
 from stepbox._batch.rows import Row
 from stepbox._batch.running import run_row
@@ -23,59 +25,35 @@ class Settings(NamedTuple):
     notebook: bool
 
 
-class Runner(Protocol):
+class RowRunner(NamedTuple):
     jobs: int
-
-    def run(self, row: Row) -> list[Outcome]:
-        """From any thread."""
-
-    def close(self) -> None:
-        """Also ends the rows that are running."""
+    run: Callable[[Row], list[Outcome]]
+    """Any thread may call it."""
+    close: Callable[[], None]
+    """It also ends the rows that are running."""
 
 
-def start_runner(settings: Settings, rows: int | None) -> Runner:
-    """With no more jobs than `rows`. It has opened a session, so wrong settings were refused."""
-    place = settings.place
+def start_runner(settings: Settings, rows: int | None) -> RowRunner:
+    """The runner has at most `rows` jobs. It opens a session now, so wrong settings are refused."""
+    place, terms = settings.place, (settings.limits, settings.policy, settings.notebook)
     cpus = _connect(place) if isinstance(place, str) else place.jobs
     jobs = settings.jobs or cpus
     jobs = max(jobs if rows is None else min(jobs, rows), 1)
-    runner = (
-        _OnRay(settings, jobs) if isinstance(place, str) else _Local(place.wait(), settings, jobs)
-    )
+    if isinstance(place, str):
+        from stepbox.integrations.ray import Actors
+
+        actors = Actors(jobs, settings.policy, tuple(settings.preload), {})
+        apply = partial(actors.apply, run_row, if_lost=lambda why: [not_run(LOST, why)])
+        runner = RowRunner(jobs, lambda row: apply(row, *terms), actors.close)
+    else:
+        pool = place.wait()
+        runner = RowRunner(jobs, lambda row: run_row(pool, row, *terms), pool.close)
     try:
         runner.run(Row(None, [], True, {}, []))
     except BaseException:
         runner.close()
         raise
     return runner
-
-
-class _Local:
-    def __init__(self, pool: Pool, settings: Settings, jobs: int) -> None:
-        self._pool, self.jobs = pool, jobs
-        self._terms = settings.limits, settings.policy, settings.notebook
-
-    def run(self, row: Row) -> list[Outcome]:
-        return run_row(self._pool, row, *self._terms)
-
-    def close(self) -> None:
-        self._pool.close()
-
-
-class _OnRay:
-    def __init__(self, settings: Settings, jobs: int) -> None:
-        from stepbox.integrations.ray import Actors
-
-        self.jobs, self._terms = jobs, (settings.limits, settings.policy, settings.notebook)
-        self._actors = Actors(jobs, settings.policy, tuple(settings.preload), {})
-
-    def run(self, row: Row) -> list[Outcome]:
-        return self._actors.apply(
-            run_row, row, *self._terms, if_lost=lambda why: [not_run(LOST, why)]
-        )
-
-    def close(self) -> None:
-        self._actors.close()
 
 
 def _connect(address: str) -> int:

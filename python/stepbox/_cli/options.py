@@ -5,14 +5,11 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+from collections.abc import Callable
+from typing import Any
 
 from stepbox import Limits, Policy
 from stepbox._model.policy import CONFINEMENTS
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _LIMITS = {
     "timeout": ("SECONDS", "time of a step, less that of tools"),

@@ -18,6 +18,7 @@ from stepbox._host.observe.watch import report_connections
 from stepbox._host.tools.toolbox import Toolbox
 from stepbox._host.turns import Turns
 from stepbox._host.values.converter import HostConverter
+from stepbox._model.limits import Limits
 from stepbox._model.result import Error, Result, StepError, with_failure
 from stepbox._values.opaque import Opaque
 
@@ -29,7 +30,6 @@ if TYPE_CHECKING:
     from stepbox._engine.messages import Dialect, Effect, Encoded, Request
     from stepbox._engine.protocol import Engine, EnginePool
     from stepbox._host.pausing.paused_step import PausedStep
-    from stepbox._model.limits import Limits
 
     T = TypeVar("T")
 

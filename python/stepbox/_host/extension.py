@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepbox._engine.messages import Dialect as Dialect
+from stepbox._host.async_session import AsyncSession, async_session_around
 from stepbox._host.driver import Cancellation as Cancellation
 from stepbox._host.model_pictures import pictures_for_model as pictures_for_model
 from stepbox._host.options import check_option_names as check_option_names
@@ -37,7 +38,6 @@ from stepbox._values.preview import preview as preview
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import Effect
-    from stepbox._host.async_session import AsyncSession
 
 T = TypeVar("T")
 
@@ -98,8 +98,6 @@ def is_busy(session: Session) -> bool:
 
 def awaitable(session: Session) -> AsyncSession:
     """The same session, for callers on an event loop."""
-    from stepbox._host.async_session import async_session_around
-
     return async_session_around(lambda: session)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
+from typing import BinaryIO, ClassVar, TypeAlias, TypeVar
 
 from stepbox._engine.messages import CallRequest, Script
 from stepbox._host.session import Session, driver_of, session_around
@@ -11,14 +13,8 @@ from stepbox._host.turns import Turn
 from stepbox._model.limits import Limits
 from stepbox._model.result import Result
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import BinaryIO, ClassVar, TypeAlias
-
-    from typing_extensions import Self
-
-    Files: TypeAlias = Mapping[str, str | bytes]
+Files: TypeAlias = Mapping[str, str | bytes]
+Runner = TypeVar("Runner", bound="ProgramRunner")
 
 
 class ProgramRunner:
@@ -52,7 +48,7 @@ class ProgramRunner:
         flags = {"is_last": is_last, **self._flags}
         return run_step(self.session, self._driver, source, limits, stdin, script, **flags)
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Runner) -> Runner:
         return self
 
     def __exit__(self, *exception: object) -> None:

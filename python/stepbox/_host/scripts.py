@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 from stepbox._engine.messages import Script
 from stepbox._host.options import check_option_names, input_bytes
-from stepbox._host.runner import ProgramRunner, checked_files
+from stepbox._host.runner import Files, ProgramRunner, checked_files
 from stepbox._host.session import Session
 from stepbox._model.limits import Limits, overlay, require_limits
+from stepbox._model.result import Result
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
-    from typing import Any, TypeAlias
-
-    from stepbox._host.runner import Files
-    from stepbox._model.result import Result
-
-    Arguments: TypeAlias = Iterable[str | os.PathLike[str]]
+Arguments: TypeAlias = Iterable[str | os.PathLike[str]]
 
 # A script's output is for a program to compare, where a step's is for a model to read.
 _SCRIPT_LIMITS = Limits(output=16_000_000)

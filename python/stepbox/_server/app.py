@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import socket
 import time
-from collections.abc import AsyncIterator
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -47,13 +45,7 @@ def make_app(service: Service) -> ASGIApp:
         Route("/health", health),
         Route("/metrics", metrics),
     ]
-
-    @contextlib.asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        async with mcp.lifespan():
-            yield
-
-    return Access(Starlette(routes=routes, lifespan=lifespan), service)
+    return Access(Starlette(routes=routes, lifespan=mcp.lifespan), service)
 
 
 class Server(uvicorn.Server):

@@ -18,7 +18,7 @@ class McpRoute:
         self._service, self._app = service, app
 
     @contextlib.asynccontextmanager
-    async def lifespan(self) -> AsyncIterator[None]:
+    async def lifespan(self, _: Starlette) -> AsyncIterator[None]:
         app = self._app
         async with app.router.lifespan_context(app) if app else contextlib.nullcontext():
             yield

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import _thread
 import os
-from _contextvars import ContextVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextvars import Context, ContextVar
 from time import monotonic
+from typing import TYPE_CHECKING, Any
 
 from stepbox import events
 from stepbox._host.observe import log
 from stepbox._model.errors import SandboxError
 from stepbox._model.faults import LIMIT_KINDS, is_refusal
+from stepbox._model.limits import Limits
+from stepbox._model.result import Result
 from stepbox._model.subscriptions import Subscription, subscriptions
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Mapping, Sequence
-    from contextvars import Context
-    from typing import Any
-
     from stepbox._engine.protocol import Engine
-    from stepbox._model.limits import Limits
-    from stepbox._model.result import Result
 
 _NEVER = float("inf")
 # How long the end of a step waits for a subscriber that is still busy with a StepRunning.

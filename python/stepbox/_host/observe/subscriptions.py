@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+# Before 3.13, the thread that first imports threading is taken for the main one. That must not be
+# the ticker's, in a callback.
+import threading  # noqa: F401
+from collections.abc import Callable
+from inspect import iscoroutinefunction
+
 from stepbox._host.observe.watch import ticker
 from stepbox._model.subscriptions import Subscription, subscriptions
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-
-    from stepbox.events import Event
+from stepbox.events import Event
 
 # Each report interrupts the worker to read its line.
 _SHORTEST_INTERVAL = 0.01
@@ -21,11 +22,6 @@ def subscribe(callback: Callable[[Event], object], *, interval: float | None = 5
     A step that goes on is reported every `interval` seconds, or never if that is None. An exception
     in the callback is logged, and changes nothing for the step.
     """
-    # Before 3.13, the thread that first imports it is taken for the main one. That must not be the
-    # ticker's, in a callback.
-    import threading  # noqa: F401
-    from inspect import iscoroutinefunction
-
     if not callable(callback):
         raise TypeError(f"callback must be callable, not {type(callback).__name__}")
     if iscoroutinefunction(callback) or iscoroutinefunction(type(callback).__call__):

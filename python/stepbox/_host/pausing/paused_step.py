@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
-from stepbox._engine.messages import StepRequest
+from stepbox._engine.messages import Dialect, StepRequest
 from stepbox._host.options import source_bytes
+from stepbox._host.tools.journal import Call
 from stepbox._model.limits import Limits, overlay, require_limits
 from stepbox._model.saving import Pending
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from stepbox._engine.messages import Dialect
-    from stepbox._host.tools.journal import Call
 
 _MOST_LISTED = 10
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Protocol
 
+from stepbox._host.values.converter import HostConverter
+from stepbox._model.limits import Limits
 from stepbox._values.converter import Converter
 from stepbox._values.formats import OBJECT
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import Encoded
     from stepbox._engine.protocol import Codec
-    from stepbox._host.values.converter import HostConverter
-    from stepbox._model.limits import Limits
     from stepbox._values.formats import Reduced
 
 # Added to the number of a handle or class that another process gave out, so that it names nothing.

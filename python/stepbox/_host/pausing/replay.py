@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import threading
 from collections import Counter, deque
-from typing import TYPE_CHECKING
 
-from stepbox._host.pausing.recorded_values import digest_of
-
-if TYPE_CHECKING:
-    from stepbox._engine.messages import ToolRequest
-    from stepbox._host.pausing.paused_step import PausedStep
-    from stepbox._host.pausing.recorded_values import SessionValues
-    from stepbox._host.tools.journal import Call, Journal
+from stepbox._engine.messages import ToolRequest
+from stepbox._host.pausing.paused_step import PausedStep
+from stepbox._host.pausing.recorded_values import SessionValues, digest_of
+from stepbox._host.tools.journal import Call, Journal
 
 # Beyond the paused run's own time, how long a concurrent call waits to learn if it is a new one.
 _GRACE = 2.0

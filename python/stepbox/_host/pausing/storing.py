@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from stepbox._host.pausing.paused_step import PausedStep
-from stepbox._host.pausing.recorded_values import renumbered, room_of
+from stepbox._host.pausing.recorded_values import SessionValues, renumbered, room_of
 from stepbox._host.pausing.replay import settle_digest
 from stepbox._host.tools.journal import Call
 from stepbox._model.saving import Pending
@@ -14,7 +14,6 @@ from stepbox._values.formats import Uncopyable, named
 from stepbox._values.shapes import fields_of, shape_of
 
 if TYPE_CHECKING:
-    from stepbox._host.pausing.recorded_values import SessionValues
     from stepbox._values.formats import Reduced
 
 _NONE = type(None)

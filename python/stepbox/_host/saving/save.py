@@ -3,21 +3,19 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice
+from typing import Any
 
 from stepbox._host.driver import Driver
+from stepbox._host.pausing.storing import store
 from stepbox._host.saving.session_file import CHUNK_SIZE, Writer, file_path, has_shape, is_header
 from stepbox._host.saving.worker_calls import AMPLE, BRIEF, call, relaxed
 from stepbox._model.errors import SandboxError
 from stepbox._model.limits import Limits, overlay
 from stepbox._model.result import Error, StepError
 from stepbox._model.saving import SaveReport
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-    from typing import Any
 
 _FROM_WORKER = [
     "stepbox",
@@ -142,8 +140,6 @@ def save(driver: Driver, path: object) -> SaveReport:
         facts, stoppers = _begin(copy, limits.disk, skipped)
         pending, warnings = b"", list[str]()
         if driver.paused is not None:
-            from stepbox._host.pausing.storing import store
-
             pending, warnings = store(driver.paused, driver)
         loaded_at, notes = driver.load_notes
         header: dict[str, Any] = {

@@ -5,13 +5,11 @@ from __future__ import annotations
 import json
 import os
 import stat
+import threading
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
+from typing import Any
 from zlib import crc32
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Generator, Iterable, Iterator
-    from typing import Any
 
 VERSION = 1
 CHUNK_SIZE = 1 << 20
@@ -64,12 +62,10 @@ def file_path(path: object) -> str:
 
 def _overlapped(action: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any, None, None]:
     """As `map`, but each action runs on a second thread while the caller goes on."""
-    import threading
-
     if not threading.main_thread().is_alive():  # Python is exiting, and starts no more threads.
         yield from map(action, items)
         return
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor  # This import raises during the exit.
 
     with ThreadPoolExecutor(1, "stepbox-file") as thread:
         earlier = None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
+from stepbox._host.driver import Driver
 from stepbox._model.limits import Limits, overlay
 
-TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
-
     from stepbox._engine.messages import Effect
-    from stepbox._host.driver import Driver
 
 # The least time, in seconds, for a call that runs the code's own methods, and for one that is known
 # not to hang. A session's limits may suit only small steps.
