@@ -22,7 +22,7 @@ class Job:
         self._settings_digest = records.settings_digest(
             settings.limits, settings.policy, settings.notebook
         )
-        self._finished = bytearray()  # By line number.
+        self._finished = bytearray()  # The index is the line's number.
         self.tally = Tally(self._settings_digest)
 
     def count(self) -> None:

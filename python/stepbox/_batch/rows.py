@@ -72,7 +72,7 @@ def _id(fields: dict[str, Any]) -> object:
     if isinstance(fields.get("id"), str | None):
         return fields.get("id")
     try:
-        # In as many levels as a result adds, so that writing it cannot fail.
+        # The id is nested as deeply as in a result, so that writing the result cannot fail.
         json.dumps([[fields.get("id")]], allow_nan=False)
     except (ValueError, RecursionError):
         raise ValueError('"id" cannot be written as JSON') from None

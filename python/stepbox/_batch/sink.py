@@ -90,7 +90,7 @@ class Sink:
             self.write(b"\n")
 
     def write(self, data: bytes) -> None:
-        """Unbuffered, so that a kill loses no finished row."""
+        """Nothing is buffered, so that a kill loses no finished row."""
         rest = memoryview(data)
         try:
             while rest:

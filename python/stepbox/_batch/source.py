@@ -32,7 +32,7 @@ class Line(NamedTuple):
     text: str | None
     """None if it is longer than LONGEST_ROW."""
     digest: bytes
-    """Of the text alone: line ends, encoding and compression may change between runs."""
+    """It covers the text alone: line ends, encoding and compression may change between runs."""
 
 
 class _Replayed(io.RawIOBase):

@@ -22,7 +22,7 @@ class StartingPool:
         self._thread.start()
 
     def _start(self, policy: Policy, preload: list[str]) -> None:
-        # Two a job, since a short row ends before the next worker is made.
+        # Each job gets two spares, since a short row ends before the next worker is made.
         spare = min(2 * self.jobs, _MOST_SPARES)
         try:
             self._outcome = Pool(policy=policy, preload=preload, spare=spare)

@@ -39,7 +39,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 
 
 def _give_up(error: OSError) -> Exit:
-    # Or Python would complain again when it flushes at exit.
+    # Python would complain again when it flushes the broken stream at exit.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     if isinstance(error, BrokenPipeError):
         return Exit.BROKEN_PIPE
@@ -58,7 +58,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments, unknown = parser.parse_known_args(words)
     if unknown:
         arguments.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
-    # The others show each failure themselves.
+    # The other commands show each failure themselves.
     log.silent_without_handlers = arguments.command not in ("mcp", "serve")
     try:
         code: int = arguments.main(arguments)

@@ -75,7 +75,7 @@ def main(arguments: argparse.Namespace) -> int:
     from stepbox._batch.sink import Sink
     from stepbox._batch.source import Source
 
-    gc.freeze()  # So that no collection, that at exit included, goes through these modules.
+    gc.freeze()  # No collection, not even that at exit, then goes through these modules.
     settings = Settings(limits, policy, preload, arguments.jobs, place, arguments.notebook)
     with (
         Source(arguments.input) as source,

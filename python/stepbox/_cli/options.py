@@ -150,7 +150,7 @@ def count(text: str) -> int:
 
 
 def add_pool_arguments(parser: argparse.ArgumentParser, *, max_sessions: int) -> None:
-    """For commands that keep sessions for clients."""
+    """The flags of the commands that keep sessions for clients."""
     parser.add_argument(
         "--idle-timeout",
         type=_idle_timeout,

@@ -19,7 +19,7 @@ def add_saving_arguments(parser: argparse.ArgumentParser) -> None:
 
 @contextlib.contextmanager
 def command_session(arguments: argparse.Namespace, screen: Screen) -> Iterator[Session]:
-    """It is saved unless the block raises."""
+    """The session is saved unless the block raises."""
     options = {**single_session_options(arguments), "on_output": screen.listener}
     if (target := arguments.save) is not None:
         _require_writable(target)
@@ -32,7 +32,7 @@ def command_session(arguments: argparse.Namespace, screen: Screen) -> Iterator[S
 
 
 def _require_writable(path: str) -> None:
-    """Now, rather than when the work is done."""
+    """A bad path is refused now, rather than when the work is done."""
     folder = os.path.dirname(os.path.realpath(path))
     if os.path.isdir(path) or not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
         raise ValueError(f"--save {path}: no file can be written there")

@@ -52,7 +52,7 @@ def script_exit_code(result: Result) -> int:
 
 
 def _standard_input() -> contextlib.AbstractContextManager[bytes | BinaryIO | None]:
-    """Never our own descriptor, which may be open for writing too."""
+    """The script never gets our own descriptor, which may be open for writing too."""
     if sys.stdin is None or _is_in_background():
         return contextlib.nullcontext()
     facts = os.fstat(0)
@@ -72,7 +72,7 @@ def _is_in_background() -> bool:
 
 
 def _relay(pipe: int) -> None:
-    """Piece by piece, so that a script may answer as it reads, or end without reading."""
+    """Copies piece by piece, so that a script may answer as it reads, or end without reading."""
     with contextlib.suppress(OSError), open(pipe, "wb") as target:
         while piece := os.read(0, _PIECE):
             target.write(piece)

@@ -121,11 +121,11 @@ class Driver:
         self.engine = self.toolbox.engine = engine
 
     def ask(self, request: Request, limits: Limits | None = None) -> Outcome:
-        """For a request that is no step, whose failure is a StepError."""
+        """Perform a request that is no step. Its failure is a StepError."""
         outcome = self.perform(request, limits or self.limits)
         result, error = outcome.result, outcome.result.error
         if error is not None and error.kind == "exception" and result.state == "kept":
-            # Without the words on what became of the variables, on which this has no bearing.
+            # The error's own text tells what became of the variables, which is beside the point.
             text = error.traceback.rstrip() or f"{error.type}: {error.message}"
             result = result._replace(error=error._replace(_text=text))
         result.raise_for_error()

@@ -43,7 +43,7 @@ T = TypeVar("T")
 
 
 def run_step(session: Session, code: str, limits: Limits, dialect: Dialect) -> Result:
-    """For a session's only user. Through `Session.run`, which programs wrap to trace or to test."""
+    """The caller is the session's only user. This calls `Session.run`, which programs wrap."""
     driver_of(session).dialect = dialect
     return session.run(code, limits=limits)
 
@@ -72,7 +72,7 @@ def call_in_worker(
 
 
 def allow_queries(session: Session) -> None:
-    """For a session's only user, between its requests. Each tool call then costs a bit more."""
+    """The session's only user calls this between requests. Tool calls then cost a bit more."""
     driver_of(session).allow_queries()
 
 

@@ -29,7 +29,7 @@ _SESSION_OPTIONS = (
 
 
 def check_option_names(options: Iterable[str]) -> None:
-    """For those who pass `**options` on to a session."""
+    """Checks `**options` that are to be passed on to a session."""
     for name in options:
         if name in _SESSION_OPTIONS:
             continue
@@ -73,7 +73,7 @@ def input_bytes(stdin: object) -> bytes | None:
 
 
 def path_bytes(path: object) -> bytes:
-    """As the worker spells names, whatever this machine's own encoding and separator are."""
+    """The path as the worker spells it, whatever this machine's encoding and separator are."""
     name = os.fspath(path) if isinstance(path, os.PathLike) else path
     if not isinstance(name, str):
         raise TypeError(f"a file's path must be a str or a Path, not {type(path).__name__}")

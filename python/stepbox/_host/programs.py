@@ -33,7 +33,7 @@ class SessionGroup:
         return session
 
     def run(self, program: str, options: dict[str, Any]) -> Result:
-        """In a new session. A program that cannot be run at all gets a result too."""
+        """Run it in a new session. A program that cannot be run at all gets a result too."""
         with ProgramRunner(self.session(**options)) as runner:
             try:
                 return runner.run(program)

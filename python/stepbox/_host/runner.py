@@ -41,7 +41,7 @@ class ProgramRunner:
         limits: Limits | None = None,
         is_last: bool = True,
     ) -> Result:
-        """As a step, or as a `script`, which may be bytes. No checkpoint follows the last one.
+        """Run a step, or a `script`, whose source may be bytes. No checkpoint follows the last.
 
         A script ends the worker. Unless it `is_last`, the variables are then as before it.
         """
@@ -56,7 +56,7 @@ class ProgramRunner:
 
 
 class GradingRunner(ProgramRunner):
-    """For a program that gets a verdict, which must not depend on the machine's load.
+    """Runs a program that gets a verdict, which must not depend on the machine's load.
 
     Its `timeout` leaves out waits for a CPU, and it is stopped once it has passed `Limits.output`.
     """
@@ -72,7 +72,7 @@ class GradingRunner(ProgramRunner):
             return driver.result_of(driver.perform(request, limits), limits)
 
     def fork(self) -> GradingRunner:
-        """For one case. It takes no checkpoints, and closing it puts the workspace back."""
+        """A fork for one case. It takes no checkpoints, and closing it puts the workspace back."""
         driver = self._driver
         with driver.turns.lock(), Turn(driver.turns):
             return GradingRunner(session_around(driver.fork(disposable=True)))

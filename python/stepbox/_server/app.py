@@ -81,5 +81,5 @@ class Server(uvicorn.Server):
         if service.requests_under_way:
             log.warning("stepbox: cancelling %d requests", service.requests_under_way)
             await asyncio.to_thread(service.pool.close)
-        await asyncio.sleep(0.05)  # For the last replies.
+        await asyncio.sleep(0.05)  # The last replies need time to go out.
         await super().shutdown(sockets)

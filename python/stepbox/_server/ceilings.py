@@ -46,7 +46,7 @@ class Ceilings:
         for name, value in pool_terms(asked).items():
             if value != pool_terms(ours)[name]:
                 raise ValueError(f"a session's Policy.{name} must be the same as the server's")
-        # Not a path below a grant either: code could swap it for a link once it has been checked.
+        # A path below a grant is refused too: code could swap it for a link after the check.
         for field, granted in (("read", (*ours.read, *ours.write)), ("write", ours.write)):
             for path in getattr(asked, field):
                 if path not in granted:

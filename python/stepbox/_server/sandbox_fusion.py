@@ -56,7 +56,7 @@ Job = TypeVar("Job", bound=_Job)
 
 
 def _json(content: object, status: int = 200) -> Response:
-    # In ASCII, since the code's text may hold lone surrogates.
+    # The JSON is ASCII, since the code's text may hold lone surrogates.
     return Response(json.dumps(content), status, media_type="application/json")
 
 
@@ -164,7 +164,7 @@ class SandboxFusion:
                 source, script.args = _PYTEST, [_unused_name("test_main", job)]
                 session.write_file(script.args[0], job.code)
             runner = GradingRunner(session)
-            # By CPU time, so that a wait for a busy machine's cores is no false timeout.
+            # The limit is on CPU time, so that a wait for a busy machine's cores is no timeout.
             limits = self._service.ceilings.for_judging(runner.limits)
             result = runner.run(source, script=script, stdin=input_bytes(job.stdin), limits=limits)
             notes = list(result.warnings)
@@ -213,5 +213,5 @@ class SandboxFusion:
 
     def _count(self, route: str, result: Result) -> None:
         if result.error and result.error.kind == "cancelled":
-            raise SandboxError("The server has stopped.")  # Which is no verdict on the code.
+            raise SandboxError("The server has stopped.")  # That is no verdict on the code.
         self._service.metrics.count_step(route, result)

@@ -56,7 +56,7 @@ class Service:
 
     @contextmanager
     def busy(self) -> Iterator[None]:
-        """Around work that a drain waits for."""
+        """Surrounds work that a drain waits for."""
         self.requests_under_way += 1
         try:
             yield

@@ -41,7 +41,7 @@ class StepboxActor:
     """The name shows in Ray's dashboard and in process lists."""
 
     def start(self, policy: Policy, preload: tuple[str, ...]) -> None:
-        # Not in __init__, where Ray would report an error as the actor's death.
+        # Ray would report an error in __init__ as the actor's death, so the pool starts here.
         pool = self._pool = Pool(policy=policy, preload=preload)
         context: Any = ray.get_runtime_context()
         cpus = context.get_assigned_resources().get("CPU") or 1
@@ -106,7 +106,7 @@ class RayPool:
     def map(self, programs: Iterable[str], **options: Any) -> Iterator[Result]:
         """As `Pool.map`: the results come in order, and `programs` may be endless."""
         job = _Job()
-        stored = ray.put(options)  # Once, since the variables may be large.
+        stored = ray.put(options)  # They are sent once, since the variables may be large.
         run = partial(self._run, options=stored, job=job)
         return map_programs(run, programs, self.actors, partial(self._actors.stop, job))
 
@@ -260,7 +260,7 @@ class Actors:
 
 def _ray_options(given: Mapping[str, Any]) -> dict[str, Any]:
     environment = dict(given.get("runtime_env") or {})
-    # Or an actor that Ray ends kills the pool's keeper, which is there to clean up after it.
+    # By default an actor that Ray ends kills the pool's keeper, which has to clean up after it.
     spare_the_keeper = {"RAY_kill_child_processes_on_worker_exit": "0"}
     environment["env_vars"] = {**environment.get("env_vars", {}), **spare_the_keeper}
     return {

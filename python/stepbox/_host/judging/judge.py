@@ -219,7 +219,7 @@ class _Judging:
         def relay(request: tuple[Any, ...] | None) -> object:
             try:
                 return tuple(case) if request is None else trial.call("solution.perform", *request)
-            except Exception as fault:  # Ours, so it must not become the test's failure.
+            except Exception as fault:  # The fault is ours, and must not fail the test.
                 faults.append(fault)
                 return None
 

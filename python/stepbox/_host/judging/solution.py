@@ -29,7 +29,7 @@ _VERDICTS: dict[str, VerdictName] = {
 
 
 def call_trusted(runner: GradingRunner, function: str, *arguments: object) -> Any:
-    """In a process where nothing of the solution has run, so a failure is no verdict."""
+    """Nothing of the solution has run in this process, so a failure is raised, and no verdict."""
     result = runner.call(function, *arguments, limits=_TRUSTED_LIMITS)
     result.raise_for_error()
     return result.value
@@ -44,7 +44,7 @@ def failure_of(result: Result) -> tuple[VerdictName, str] | None:
     verdict = _VERDICTS.get(error.kind, "runtime_error")
     if error.type == "MemoryError":
         verdict = "memory_limit"
-    # Not str(error), which speaks of steps and variables.
+    # str(error) would speak of steps and variables.
     return verdict, error.traceback if error.type and error.traceback else error.message
 
 
@@ -57,7 +57,7 @@ class Trial:
         self._printed = 0
         self._usage = Usage()
         self.failure: tuple[VerdictName, str] | None = None
-        """The first, after which nothing more runs."""
+        """The first failure, after which nothing more runs."""
         if prepared is not None:
             self._count(prepared)
 
@@ -69,7 +69,7 @@ class Trial:
         return self._count(result).stdout
 
     def call(self, function: str, *arguments: object) -> object:
-        """Of a function in stepbox._guest.judging. The solution can forge what it returns."""
+        """Calls a function of stepbox._guest.judging. The solution can forge what it returns."""
         if self.failure:
             return None
         result = self._runner.call(f"{GUEST}.{function}", *arguments, limits=self._remaining())
@@ -96,7 +96,7 @@ class Trial:
             "output": limits.output and limits.output - self._printed,
             "operations": limits.operations and max(limits.operations - (used.operations or 0), 0),
         }
-        # Not the constructor, whose checks would cost more than a small call.
+        # The constructor's checks would cost more than a small call.
         return limits._replace(**rest, _given=limits._given | rest)
 
     def _count(self, result: Result) -> Result:

@@ -57,7 +57,7 @@ def _wants(level: int) -> bool:
 
 
 def _wants_source() -> bool:
-    """Only if the level was set on this very logger: DEBUG on the root is no consent."""
+    """The level must be set on this very logger: DEBUG on the root is no consent."""
     logger = _logger("stepbox.source")
     return logger is not None and 0 < logger.level <= _DEBUG
 
@@ -71,7 +71,7 @@ def _say(level: int, text: str, event: Event, name: str = "stepbox") -> None:
     logger = _logger(name)
     if silent_without_handlers and not (logger and logger.hasHandlers()):
         return
-    # Only plain facts: formatters and error trackers copy whatever a record holds.
+    # A record gets only plain facts: formatters and error trackers copy whatever it holds.
     facts = {
         "stepbox_event": type(event).__name__,
         "stepbox_session": event.step.session_id,

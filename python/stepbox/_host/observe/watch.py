@@ -53,9 +53,9 @@ class StepWatch:
     """Surrounds one step."""
 
     follower: Reporter | None = None
-    """Set if someone wants every event."""
+    """The step's reporter, if someone wants every event."""
     context: Context | None = None
-    """The caller's, for as long as the step runs."""
+    """The caller's context, for as long as the step runs."""
     _reporter: Reporter | None = None
     _result: Result | None = None
 

@@ -23,11 +23,11 @@ class PausedStep:
     streamed: dict[str, tuple[int, str]]
     """For each stream, how much on_output has had, and that text if it is known."""
     warnings: list[str]
-    """For the result that ends the step: a model need never see the paused one."""
+    """They go into the result that ends the step: a model need never see the paused one."""
     wall_time: float
     limits: Limits | None = None
     handles: list[int] = field(default_factory=list)
-    """Those in the recorded answers."""
+    """The handles in the recorded answers."""
 
     def request(
         self, session: Limits, given: Limits | None, is_live: bool, dialect: Dialect | None

@@ -31,7 +31,7 @@ class Replay:
         self.changed_tool: str | None = None
         """The tool for which the step was stopped."""
         self.new_tools: dict[str, None] = {}
-        """Those that were called where the paused run called something else."""
+        """The tools that were called where the paused run called something else."""
         self._waiting: dict[tuple[str, bytes | int], deque[Call]] = {}
         self._counts = Counter(call.name for call in step.calls)
         self._is_pending_due = True

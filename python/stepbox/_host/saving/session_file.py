@@ -89,7 +89,7 @@ class Writer:
         folder = os.path.dirname(self.path)
         self.temporary = os.path.join(folder, f".stepbox-{os.urandom(8).hex()}.tmp")
         try:
-            # For its owner alone: a session holds whatever its tools returned.
+            # Only its owner may read the file: a session holds whatever its tools returned.
             self._file = open(  # noqa: SIM115
                 self.temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)
             )
@@ -110,7 +110,7 @@ class Writer:
         size = self._file.tell()
         self._file.flush()
         if os.path.exists(self.path):
-            os.fsync(self._file.fileno())  # Or a power cut could cost both files.
+            os.fsync(self._file.fileno())  # Unsynced, both files could be lost in a power cut.
         self._file.close()
         os.replace(self.temporary, self.path)
         return size

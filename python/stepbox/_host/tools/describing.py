@@ -79,7 +79,7 @@ def _annotated_parts(annotation: object) -> Iterator[object]:
 
 
 def _annotation_text(annotation: object) -> str | None:
-    """As the code would write it, where classes go by their bare names."""
+    """The annotation as the code would write it, where classes go by their bare names."""
     if annotation is inspect.Parameter.empty:
         return None
     if _is_class(annotation) and annotation is not type(None):
@@ -116,7 +116,7 @@ def _names_around(owner: Any) -> dict[str, Any]:
             try:
                 names[name] = cell.cell_contents
             except ValueError:
-                continue  # Not bound yet.
+                continue  # The name is not bound yet.
     return names
 
 
@@ -171,7 +171,7 @@ def _collect_classes(annotation: Any, owner: Any, found: dict[int, Any]) -> None
         parts += [getattr(annotation, "__origin__", None), *annotation.__args__]
     elif _is_class(annotation):
         parts, owner = list((_fields(annotation) or {}).values()), annotation
-    elif shape_of(type(annotation)) == "enum":  # In a Literal.
+    elif shape_of(type(annotation)) == "enum":  # A Literal holds the member.
         parts.append(type(annotation))
     for part in parts:
         _collect_classes(part, owner, found)

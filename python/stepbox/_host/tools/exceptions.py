@@ -32,7 +32,7 @@ def _arguments(error: BaseException, message: str) -> tuple[object, ...]:
 
 def _description(error: BaseException, depth: int) -> dict[str, object]:
     message = _message(error)
-    # Only an Exception: a tool's SystemExit must not pass for the code's own.
+    # The lineage holds only Exceptions: a tool's SystemExit must not pass for the code's own.
     lineage = [kind for kind in type(error).__mro__ if issubclass(kind, Exception)]
     fields: tuple[str, ...] = ()
     if isinstance(error, OSError):

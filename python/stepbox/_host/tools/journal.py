@@ -31,8 +31,8 @@ _ARGUMENT_ROOM = 16 << 20
 # The least time, in seconds, that the calls under way get to end once their step has paused.
 _LEAST_WAIT = 30.0
 
-# For integrations: surrounds each tool call of the steps that this context runs. It is told
-# whether the call is the pending one, being made again.
+# An integration's context manager surrounds each tool call of the steps that this context runs.
+# It is told whether the call is the pending one, being made again.
 around_calls: ContextVar[Callable[[bool], AbstractContextManager[object]] | None] = ContextVar(
     "stepbox_around_calls", default=None
 )
@@ -64,7 +64,7 @@ _NOTHING = _Nothing()
 
 
 class Journal:
-    """Of the request `number`. Tools' threads may call `answered` and `pause`."""
+    """The calls of the request `number`. Tools' threads may call `answered` and `pause`."""
 
     paused: Paused | None = None
     replay: Replay | None = None
@@ -113,7 +113,7 @@ class Journal:
         call = self.calls.get(ticket)
         if call is None or self.has_ended:
             return False
-        # One operation, since two threads may pause at once.
+        # setdefault is atomic, and two threads may pause at once.
         is_first = vars(self).setdefault("paused", paused) is paused
         self.withheld.append(ticket)
         self.stop()

@@ -77,7 +77,7 @@ class Toolbox:
         return answers
 
     def end_step(self, outcome: Outcome, *, is_paused: bool = False) -> None:
-        """After the step's value has been decoded, since that may name a handle."""
+        """This frees handles, so the step's value, which may name one, is decoded first."""
         if self._handles and outcome.result.state == "kept":
             self._handles.release(outcome.released_handles)
             self._handles.keep_step()
@@ -86,7 +86,7 @@ class Toolbox:
 
     def end_journal(self) -> None:
         self.journal.end()
-        # Or the engine would count them as under way for ever.
+        # The engine would count a call with no reply as under way for ever.
         for ticket in self.journal.withheld:
             self.engine.reply(ticket, *self._unwanted())
 
@@ -171,7 +171,7 @@ class Toolbox:
         try:
             call = self._decode(request.arguments, self._converter, limits.value_size or _UNBOUNDED)
             args, kwargs = call if type(call) is tuple and len(call) == 2 else self._release(call)
-            # Checked, since spreading a range or a host's object could take any time.
+            # The types are checked, since spreading a range or a host's object could take any time.
             if type(args) is not tuple or type(kwargs) is not dict:
                 raise ValueError("the call is malformed")
             if (target := self._targets.get(name)) is None:
@@ -185,7 +185,7 @@ class Toolbox:
                 return None
             with watch_call(name, args, kwargs) as watch, self.journal.surround(request.ticket):
                 value = tool(*args, **kwargs)
-                if type(value) is CoroutineType:  # From a lambda around an async function.
+                if type(value) is CoroutineType:  # A lambda may wrap an async function.
                     value = self._elsewhere().tasks().wait_for(value, limits.tool_timeout)
                 watch.returned(value)
             return self._too_late() if is_late and is_late() else self._returned(name, value)
@@ -200,7 +200,7 @@ class Toolbox:
         return None if has_paused else self._unwanted()
 
     def _release(self, call: Any) -> tuple[Any, Any]:
-        """Of a call that also lists the handles that the code has let go of."""
+        """Releases the handles that the call lists, and returns its args and kwargs."""
         if type(call) is not tuple or len(call) != 3 or type(call[2]) is not list:
             raise ValueError("the call is malformed")
         self._handles.release(call[2])

@@ -140,7 +140,7 @@ def weigh(kind: Any, state: Any) -> int:
 
 
 def rebuild(kind: Any, state: Any) -> object:
-    """By the class's own constructor or validators, which may refuse."""
+    """The class's own constructor or validators make the value, and may refuse."""
     try:
         return _REBUILD[shape_of(kind)](kind, state)
     except Inconsistent as error:
@@ -152,7 +152,7 @@ def rebuild(kind: Any, state: Any) -> object:
 def _explain(error: Any) -> str:
     if type(error).__name__ != "ValidationError" or not hasattr(error, "errors"):
         return f"{type(error).__name__}: {error}"
-    # Without the rejected input, which could be the object behind a handle.
+    # The text leaves out the rejected input, which could be the object behind a handle.
     return "validation failed: " + "; ".join(
         f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
         for fault in error.errors()[:_MOST_FAULTS]

@@ -24,7 +24,7 @@ _VIEWS: tuple[type[Iterable[object]], ...] = (type({}.keys()), type({}.values())
 
 
 def _is_url(kind: type) -> bool:
-    """One of pydantic's. Its model makes it again from the text."""
+    """Whether it is a URL class of pydantic's, which a model makes again from the text."""
     is_pydantics = str(kind.__module__).startswith(("pydantic.", "pydantic_core"))
     return is_pydantics and hasattr(kind, "unicode_string")
 
@@ -66,7 +66,7 @@ class Classes:
 
 
 class HostConverter(Converter):
-    """One for each session. It pickles a variable that has no format of its own."""
+    """A session's converter. It pickles a variable that has no format of its own."""
 
     def __init__(self, classes: Classes | None = None, handles: Handles | None = None) -> None:
         self.classes = classes or Classes([])
@@ -104,7 +104,7 @@ class HostConverter(Converter):
         return Opaque(name, f"<handle to {name}>")
 
     def _shown_instance(self, number: int, state: Any) -> object:
-        """Without its validators, which have run once and would not accept an Opaque."""
+        """The class's validators are skipped: they have run once, and would refuse an Opaque."""
         kind = self.classes.known[number]
         shape = shape_of(kind)
         if shape == "enum":
@@ -157,7 +157,7 @@ class HostConverter(Converter):
             raise TypeError(str(error)) from None
 
     def _handle(self, exposed: Exposed) -> Reduced:
-        # Salted, so that the code can compare handles without learning an address in the host.
+        # The hash is salted, so the code can compare handles without learning a host's address.
         identity = hash(str(id(exposed.target)))
         number = self._number(exposed)
         return named("handle", number, identity, exposed.type_name, exposed.methods)

@@ -41,12 +41,12 @@ class Handles:
     """
 
     def __init__(self) -> None:
-        # Reentrant, since freeing an object runs its finaliser.
+        # The lock is reentrant, since freeing an object runs its finaliser.
         self._lock = _thread.RLock()
         self._entries: dict[int, Exposed] = {}
-        self._numbers: dict[int, dict[int, None]] = {}  # By the id of the target.
+        self._numbers: dict[int, dict[int, None]] = {}  # The key is the id of the target.
         self._variables: dict[str, list[int]] = {}
-        self._pinned: set[int] = set()  # Those in the host's variables.
+        self._pinned: set[int] = set()  # The handles in the host's variables.
         self._released_in_step: set[int] = set()
         self._released_pinned: set[int] = set()
         self._next = 0
@@ -100,7 +100,7 @@ class Handles:
         return range(self._first_of_step, self._next)
 
     def release(self, numbers: Iterable[object]) -> None:
-        """The code no longer holds these."""
+        """The code no longer holds these handles."""
         with self._lock:
             for number in numbers:
                 if type(number) is not int or number not in self._entries:
