@@ -1,6 +1,7 @@
 """The front reaches no class's private members from outside that class."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -37,13 +38,15 @@ def members_of(tree):
 RECORDS = {
     name for path in PACKAGE.glob("_model/*.py") for name in members_of(ast.parse(path.read_text()))
 }
+# These belong to named tuples and to importlib.
+STANDARD = {"_field_defaults", "_module_locks"}
 
 
 def intrusions(source, ways_in=()):
     for top in ast.parse(source).body:
         if isinstance(top, ast.FunctionDef) and top.name in ways_in:
             continue
-        allowed = RECORDS | set(members_of(top))
+        allowed = RECORDS | STANDARD | set(members_of(top))
         for node in ast.walk(top):
             match node:
                 case ast.Attribute(ast.Name("self" | "cls" | "tuple"), _):
@@ -65,6 +68,16 @@ def test_the_front_keeps_out_of_private_members():
     }
     assert "_host/session.py" in found
     assert {name: lines for name, lines in found.items() if lines} == {}
+
+
+def test_integrations_import_no_private_module_but_the_extension():
+    imported = {
+        name
+        for path in PACKAGE.glob("integrations/**/*.py")
+        if not path.name.endswith("_worker.py")  # It runs in the worker.
+        for name in re.findall(r"(?:from|import) (stepbox\._[\w.]+)", path.read_text())
+    }
+    assert imported == {"stepbox._host.extension"}
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from stepbox._engine.messages import Dialect as Dialect
 from stepbox._host.async_session import AsyncSession, async_session_around
 from stepbox._host.driver import Cancellation as Cancellation
+from stepbox._host.judging.judge import Problem as Problem
 from stepbox._host.model_pictures import pictures_for_model as pictures_for_model
 from stepbox._host.options import check_option_names as check_option_names
 from stepbox._host.options import require_flag as require_flag
@@ -16,6 +17,9 @@ from stepbox._host.options import source_bytes as source_bytes
 from stepbox._host.options import under_own_names as under_own_names
 from stepbox._host.output import adapt as adapt
 from stepbox._host.pool import Pool, policy_of
+from stepbox._host.programs import SessionGroup as SessionGroup
+from stepbox._host.programs import map_programs as map_programs
+from stepbox._host.programs import require_count as require_count
 from stepbox._host.session import Session, driver_of
 from stepbox._host.tools.describing import field_types as field_types
 from stepbox._host.tools.describing import read_tool as read_tool

@@ -13,9 +13,15 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 
 from stepbox import Error, Opaque, Policy, Pool, Result, SandboxError, Verdict
-from stepbox._host.extension import effective_policy, names, source_bytes
-from stepbox._host.judging.judge import Problem
-from stepbox._host.programs import SessionGroup, map_programs, require_count
+from stepbox._host.extension import (
+    Problem,
+    SessionGroup,
+    effective_policy,
+    map_programs,
+    names,
+    require_count,
+    source_bytes,
+)
 
 try:
     import ray
