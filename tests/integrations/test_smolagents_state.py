@@ -56,6 +56,19 @@ def test_the_tools_own_error_follows_its_reading(make):
     assert [call.error for call in executor.last_result.tool_calls] == ["KeyError: 5"]
 
 
+def test_an_error_is_recorded_as_it_is_whatever_it_says(make):
+    executor = make()
+
+    def mimic():
+        raise ValueError(executor.state["text"])
+
+    executor.send_tools({"mimic": mimic})
+    with pytest.raises(local.InterpreterError):
+        executor("text = 'mimic.<query 1>'\nmimic()")
+    calls = executor.last_result.tool_calls
+    assert [(call.name, call.error) for call in calls] == [("mimic", "ValueError: mimic.<query 1>")]
+
+
 def test_tools_that_are_awaited_or_on_threads_read_it_too(make):
     code = """
 import asyncio, concurrent.futures
@@ -99,6 +112,8 @@ def test_a_limit_that_is_passed_in_a_reading_ends_the_step(make):
     executor.timeout_seconds = 0.3
     with pytest.raises(local.ExecutionTimeoutError, match="rolled back"):
         executor("kept = 2\npeek('slow')")
+    calls = [(call.name, call.error) for call in executor.last_result.tool_calls]
+    assert calls == [("peek", "still running when the step ended")]
     executor.timeout_seconds = 30
     assert executor("peek('kept')").output == 1
 

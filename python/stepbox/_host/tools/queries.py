@@ -3,18 +3,17 @@
 The engine knows nothing of it. The host answers the tool's call with a Query, and the worker
 sends the function's result as a further call, which the tool's own result then answers. So the
 worker's time counts against the step's limits, and each query against Limits.tool_calls.
+Clients of protocol 1 send a Query too, so its form is fixed.
 """
 
 from __future__ import annotations
 
-import re
 import threading
 from collections import deque
 from contextvars import ContextVar
-from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from stepbox._engine.messages import Outcome, Output, ToolRequest
+from stepbox._engine.messages import Outcome, ToolRequest
 from stepbox._host.tools.exceptions import describe
 from stepbox._model.result import Error, StepError, ToolCall
 
@@ -25,9 +24,10 @@ if TYPE_CHECKING:
     from stepbox._model.limits import Limits
 
 _QUERY_CLASS = ("stepbox._guest.tools.queries", "Query")
-# The name of the call that brings an answer. The engine lets any dotted name pass.
-_ANSWER = re.compile(r".*\.<query (\d{1,20})>")
-_POLL_PERIOD = 0.01
+# In the name of the call that brings an answer. The engine lets any dotted name pass.
+_ANSWER_MARK = ".<query "
+# The error in a call's record, unless the answer to its query comes.
+_UNANSWERED = "still running when the step ended"
 _UNBOUNDED = 2**64 - 1
 
 
@@ -35,11 +35,12 @@ class _Call:
     """A tool's call. `ticket` is that of its latest answer, if it has asked anything."""
 
     def __init__(self, request: ToolRequest) -> None:
-        self.ticket, self.is_detached = request.ticket, request.detached
-        self.answer_name = f"{request.name}.<query {request.ticket}>"
+        self.first_ticket = self.ticket = request.ticket
+        self.is_detached = request.detached
+        self.answer_name = f"{request.name}{_ANSWER_MARK}{request.ticket}>"
         self.lock = threading.Lock()
-        # While it asks. None is put there if the step ends first.
-        self.answers: SimpleQueue[ToolRequest | None] | None = None
+        # Set while it asks. None is put there if the step ends first.
+        self.answers: deque[ToolRequest | None] | None = None
         self.can_ask = True
 
 
@@ -48,7 +49,11 @@ _enclosing: ContextVar[tuple[_Call, ...]] = ContextVar("stepbox_enclosing_calls"
 
 
 class QueryingEngine:
-    """Stands between a driver and its engine, and hides the queries from both."""
+    """Stands between a driver and its engine, and hides the queries from both.
+
+    A tool may hold up the driver's thread. So the driver and each asking tool have an inbox, and
+    whichever waits while the engine is free pulls the events for all.
+    """
 
     def __init__(
         self, engine: Engine, codec: Codec, converter: HostConverter, limits: Limits
@@ -57,47 +62,51 @@ class QueryingEngine:
         self._room = limits.value_size or _UNBOUNDED
         self._calls: dict[int, _Call] = {}
         self._outer: tuple[_Call, ...] = ()
-        # A tool that holds up the driver's thread pulls events itself, and leaves the others here.
-        self._pulling = threading.Lock()
-        self._pulled: deque[Event] = deque()
-        self._has_ended = True
+        self._events: deque[Event] = deque()  # The driver's inbox.
+        # For each of this request's records, the ticket of the code's call that it is part of.
+        self._owners: list[int] = []
+        self._lock = threading.RLock()
+        self._pulled = threading.Condition(self._lock)
+        self._puller: int | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._engine, name)
 
     def start(self, number: int, request: Request, /) -> Event:
-        with self._pulling:
-            self._outer, self._has_ended = _enclosing.get(), False
-            return self._hand_over(self._sift(self._engine.start(number, request)))
+        self._outer, self._owners = _enclosing.get(), []
+        self._route(self._engine.start(number, request))
+        return self.next()
 
     def next(self) -> Event:
-        with self._pulling:
-            event = self._pulled.popleft() if self._pulled else self._sift(self._engine.next())
-            return self._hand_over(event)
+        event: Event = self._receive(self._events)
+        # The driver makes a call in its own context or a copy, which so learns what call it is.
+        call = (self._calls[event.ticket],) if isinstance(event, ToolRequest) else ()
+        _enclosing.set(self._outer + call)
+        return event
 
     def reply_then_next(self, ticket: int, body: Encoded, error: str | None, /) -> Event:
         ticket = self._close_call(ticket)
-        with self._pulling:
-            if not self._pulled:
-                event = self._engine.reply_then_next(ticket, body, error)
-                return self._hand_over(self._sift(event))
-            if not self._has_ended:
-                self._engine.reply(ticket, body, error)
+        if not self._calls and not self._events:  # No tool is left that could be pulling.
+            self._route(self._engine.reply_then_next(ticket, body, error))
+        elif self._outcome() is None:
+            self._engine.reply(ticket, body, error)
         return self.next()
 
     def reply(self, ticket: int, body: Encoded, error: str | None, /) -> None:
         self._engine.reply(self._close_call(ticket), body, error)
 
     def abandon(self) -> Outcome | None:
-        with self._pulling:
-            last = self._pulled[-1] if self._pulled else None
-            self._pulled.clear()
-            self._end_request()
-            _enclosing.set(self._outer)
-            if not isinstance(last, Outcome):
-                return self._engine.abandon()
-            self._engine.mark_unseen(last.step, last.result.state)
-            return last
+        with self._lock:
+            self._end_queries()
+            self._pulled.notify_all()
+            self._pulled.wait_for(self._is_free)
+        outcome = self._outcome()
+        self._events.clear()
+        _enclosing.set(self._outer)
+        if outcome is None:
+            return self._engine.abandon()
+        self._engine.mark_unseen(outcome.step, outcome.result.state)
+        return outcome
 
     def current_call(self) -> _Call | None:
         """The call of this session's that the current context is making, if any."""
@@ -110,17 +119,15 @@ class QueryingEngine:
         query["args"] = (call.answer_name, function, arguments)
         body = self._codec.encode(query, self._converter)
         with call.lock:
-            answers = call.answers = SimpleQueue()
+            call.answers = deque()
             try:
-                answer = None
                 if call.can_ask:
-                    self._engine.reply(call.ticket, body, call.answer_name)
-                    answer = self._wait(answers)
+                    self._engine.reply(call.ticket, body, _UNANSWERED)
+                    if answer := self._receive(call.answers):
+                        return self._value_of(answer)
             finally:
                 call.answers = None
-        if answer is None:
-            raise StepError(Error(kind="cancelled", message="The tool's step has ended."))
-        return self._value_of(answer)
+        raise StepError(Error(kind="cancelled", message="The tool's step has ended."))
 
     def _value_of(self, answer: ToolRequest) -> Any:
         """An answer holds the value or else its failure, and then any released handles."""
@@ -137,21 +144,64 @@ class QueryingEngine:
             kind, message = str(failure.get("type")), str(failure.get("message"))
         raise StepError(Error(kind="exception", type=kind, message=message))
 
-    def _wait(self, answers: SimpleQueue[ToolRequest | None]) -> ToolRequest | None:
-        while True:
-            if self._pulling.acquire(blocking=False):
-                try:
-                    while answers.empty():
-                        if (event := self._sift(self._engine.next())) is not None:
-                            self._pulled.append(event)
-                        if not isinstance(event, Output):
-                            break  # The driver's thread may be free, and waiting for its turn.
-                finally:
-                    self._pulling.release()
+    def _receive(self, inbox: deque[Any]) -> Any:
+        while not inbox:
+            with self._lock:
+                self._pulled.wait_for(lambda: inbox or self._is_free())
+                if inbox:
+                    break
+                self._puller = threading.get_ident()
             try:
-                return answers.get(timeout=_POLL_PERIOD)
-            except Empty:
-                continue
+                self._route(self._engine.next())
+            finally:
+                with self._lock:
+                    self._puller = None
+                    self._pulled.notify_all()
+        return inbox.popleft()
+
+    def _is_free(self) -> bool:
+        """A thread finds its own mark only where a KeyboardInterrupt has left it."""
+        return self._puller in (None, threading.get_ident())
+
+    def _route(self, event: Event) -> None:
+        if isinstance(event, ToolRequest):
+            return self._route_call(event)
+        if isinstance(event, Outcome):
+            self._end_queries()
+            if len(set(self._owners)) < len(self._owners):
+                records = _merged(event.result.tool_calls, self._owners)
+                event.result = event.result._replace(tool_calls=records)
+        if event is not None:
+            self._events.append(event)
+
+    def _route_call(self, request: ToolRequest) -> None:
+        asking = [(call, call.answers) for call in list(self._calls.values())]
+        for call, answers in asking:
+            if request.name == call.answer_name and answers is not None and not answers:
+                self._owners.append(call.first_ticket)
+                call.ticket = request.ticket
+                return answers.append(request)
+        self._owners.append(request.ticket)
+        if _ANSWER_MARK in request.name:
+            self._refuse(request, "the call was cancelled")
+        elif not request.detached and any(
+            answers is not None and not call.is_detached for call, answers in asking
+        ):
+            # It comes from the thread that is to answer, so it would wait for that answer.
+            self._refuse(request, "a tool cannot be called while a tool reads a variable")
+        else:
+            self._calls[request.ticket] = _Call(request)
+            self._events.append(request)
+
+    def _refuse(self, request: ToolRequest, reason: str) -> None:
+        description, summary = describe(RuntimeError(reason))
+        body = self._codec.encode(description, self._converter)
+        self._engine.reply(request.ticket, body, summary)
+
+    def _outcome(self) -> Outcome | None:
+        """The request's, if an asking tool has pulled it."""
+        last = self._events[-1] if self._events else None
+        return last if isinstance(last, Outcome) else None
 
     def _close_call(self, ticket: int) -> int:
         if (call := self._calls.get(ticket)) is None:
@@ -161,63 +211,18 @@ class QueryingEngine:
             del self._calls[ticket]
             return call.ticket
 
-    def _sift(self, event: Event) -> Event:
-        """None for an event that belongs to a query."""
-        if isinstance(event, Outcome):
-            self._end_request()
-            calls = event.result.tool_calls
-            if any(_ANSWER.fullmatch(each.error or "") for each in calls):
-                event.result = event.result._replace(tool_calls=_without_queries(calls))
-        if not isinstance(event, ToolRequest):
-            return event
-        if found := _ANSWER.fullmatch(event.name):
-            call = self._calls.get(int(found[1]))
-            if call and (answers := call.answers) is not None and answers.empty():
-                call.ticket = event.ticket
-                answers.put(event)
-                return None
-            return self._refuse(event, "the call was cancelled")
-        # From the thread that is to answer, so serving it would have to wait for that answer.
-        if not event.detached and any(
-            call.answers is not None and not call.is_detached for call in list(self._calls.values())
-        ):
-            return self._refuse(event, "a tool cannot be called while a tool reads a variable")
-        return event
-
-    def _refuse(self, request: ToolRequest, reason: str) -> Event:
-        description, summary = describe(RuntimeError(reason))
-        body = self._codec.encode(description, self._converter)
-        self._engine.reply(request.ticket, body, summary)
-        return None
-
-    def _hand_over(self, event: Event) -> Event:
-        """The driver makes a call in its own context or a copy, which so learns what call it is."""
-        if isinstance(event, ToolRequest):
-            call = self._calls[event.ticket] = _Call(event)
-            call.can_ask = not self._has_ended
-            _enclosing.set((*self._outer, call))
-        else:
-            _enclosing.set(self._outer)
-        return event
-
-    def _end_request(self) -> None:
-        self._has_ended = True
+    def _end_queries(self) -> None:
         for call in list(self._calls.values()):
             call.can_ask = False
             if (answers := call.answers) is not None:
-                answers.put(None)
+                answers.append(None)
 
 
-def _without_queries(records: list[ToolCall]) -> list[ToolCall]:
-    """One record for each of the code's calls. That of a query has its answer's name as `error`."""
-    merged: list[ToolCall] = []
-    waiting: dict[str, int] = {}
-    for record in records:
-        if (index := waiting.pop(record.name, len(merged))) == len(merged):
-            merged.append(record._replace(duration=0.0))
-        error = record.error
-        if error is not None and _ANSWER.fullmatch(error):
-            waiting[error], error = index, "still running when the step ended"
-        duration = merged[index].duration + record.duration
-        merged[index] = merged[index]._replace(duration=duration, error=error)
-    return merged
+def _merged(records: list[ToolCall], owners: list[int]) -> list[ToolCall]:
+    """One record for each of the code's calls, with the error of its last part."""
+    merged: dict[int, ToolCall] = {}
+    for owner, record in zip(owners, records, strict=True):
+        if first := merged.get(owner):
+            record = first._replace(duration=first.duration + record.duration, error=record.error)
+        merged[owner] = record
+    return list(merged.values())
