@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import json
 import sys
 
 from stepbox import Finding, Session, StepError
 from stepbox._cli.options import add_session_arguments, limits_from, policy_from
 from stepbox._cli.sources import SourceFile, add_step_arguments
-from stepbox._cli.terminal import Exit, complain, write
+from stepbox._cli.terminal import Exit, complain, write, write_json
 from stepbox._host.check import findings_in
 from stepbox._host.options import source_bytes
 
@@ -23,11 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "0 nothing was found, or only warnings, 1 a step would be refused, 2 wrong usage or an "
         "unreadable file, 3 a limit stopped the check, 4 no sandbox could be made."
     )
-
-
-def _as_json(path: str, findings: list[Finding]) -> str:
-    report = {"file": path, "findings": [finding._fields() for finding in findings]}
-    return json.dumps(report).replace("\x7f", "\\u007f") + "\n"
 
 
 def _as_text(path: str, findings: list[Finding]) -> str:
@@ -52,7 +46,10 @@ def _check(session: Session, step: SourceFile | str, as_json: bool) -> Exit:
     except StepError as stop:
         complain(f"the check of {path} was stopped: {stop.error.message}")
         return Exit.STOPPED
-    write(sys.stdout, (_as_json if as_json else _as_text)(path, findings))
+    if as_json:
+        write_json({"file": path, "findings": [finding._fields() for finding in findings]})
+    else:
+        write(sys.stdout, _as_text(path, findings))
     return Exit.CODE_FAILED if any(finding.certain for finding in findings) else Exit.OK
 
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import json
-import sys
 
-from stepbox import Result
 from stepbox._cli.images import ImageFolder
 from stepbox._cli.options import add_single_session_arguments
 from stepbox._cli.saved_sessions import add_saving_arguments, command_session
 from stepbox._cli.script import ScriptCommand, add_script_argument, script_exit_code
 from stepbox._cli.sources import SourceFile, add_step_arguments
-from stepbox._cli.terminal import Exit, Screen, exit_code, write
+from stepbox._cli.terminal import Exit, Screen, exit_code, write_json
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +39,7 @@ def _run_script(arguments: argparse.Namespace, screen: Screen) -> int:
     with command_session(arguments, screen) as session:
         result = script.run(session)
     if arguments.json:
-        _write_json(result)
+        write_json(result.to_dict())
     else:
         # A script that exited has said for itself what went wrong.
         has_exited = result.exit_code is not None and result.exit_code >= 0
@@ -50,10 +47,6 @@ def _run_script(arguments: argparse.Namespace, screen: Screen) -> int:
     if not arguments.json or arguments.images is not None:
         images.save(result.images, screen)
     return script_exit_code(result)
-
-
-def _write_json(result: Result) -> None:
-    write(sys.stdout, json.dumps(result.to_dict()).replace("\x7f", "\\u007f") + "\n")
 
 
 def _run_steps(arguments: argparse.Namespace, screen: Screen) -> int:
@@ -67,7 +60,7 @@ def _run_steps(arguments: argparse.Namespace, screen: Screen) -> int:
         for number, (step, given) in enumerate(zip(steps, arguments.steps, strict=True), 1):
             result = session.run(step)
             if arguments.json:
-                _write_json(result)
+                write_json(result.to_dict())
             else:
                 screen.show(result)
                 if not result.ok and len(steps) > 1 and isinstance(given, SourceFile):

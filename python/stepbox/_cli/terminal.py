@@ -42,6 +42,13 @@ def write(stream: TextIO, text: str) -> None:
     stream.flush()
 
 
+def write_json(content: object) -> None:
+    """DEL is the one control character that json leaves as it is."""
+    import json
+
+    write(sys.stdout, json.dumps(content).replace("\x7f", "\\u007f") + "\n")
+
+
 def complain(message: str) -> None:
     write(sys.stderr, f"stepbox: {message}\n")
 

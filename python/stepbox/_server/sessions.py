@@ -6,7 +6,7 @@ import contextlib
 import os
 import secrets
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from stepbox._engine.messages import SessionSettings
 from stepbox._model.errors import SandboxError
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
 
     from stepbox._engine.protocol import Engine
+
+T = TypeVar("T")
 
 # What an entry costs beyond its bytes.
 _ENTRY_SIZE = 4096
@@ -75,12 +77,7 @@ class Sessions:
         settings.policy = ceilings.narrow(asked.policy)
         host = None if asked.workspace is None else self._workspace_owner(workspace_key)
         settings.workspace = None if host is None else host.engine.workspace()
-        self._take_place()
-        try:
-            engine = self._service.engines.open(settings)
-        except BaseException:
-            self._places.release()
-            raise
+        engine = self._with_place(lambda: self._service.engines.open(settings))
         setup = Quota(
             ceilings.limits.memory,
             "the variables and tools sent to this session would pass the server's memory limit of "
@@ -113,12 +110,7 @@ class Sessions:
         session.engine.continue_from(step, sources, warnings)
 
     def _fork(self, parent: HeldSession, make: Callable[[], Engine | Error]) -> str | Error:
-        self._take_place()
-        try:
-            engine = make()
-        except BaseException:
-            self._places.release()
-            raise
+        engine = self._with_place(make)
         if isinstance(engine, Error):
             self._places.release()
             return engine
@@ -165,13 +157,19 @@ class Sessions:
             "files in with write_file."
         )
 
-    def _take_place(self) -> None:
+    def _with_place(self, make: Callable[[], T]) -> T:
+        """Takes one of the server's places, which stays taken unless `make` raises."""
         if not self._places.acquire(blocking=False):
             self._service.metrics.refusals.labels("sessions").inc()
             raise SandboxError(
                 f"the server has all of its {self._service.settings.max_sessions} sessions open "
                 "(stepbox serve --max-sessions). Close one, or try again later."
             )
+        try:
+            return make()
+        except BaseException:
+            self._places.release()
+            raise
 
     def _hold(self, session: HeldSession) -> HeldSession:
         with self._lock:

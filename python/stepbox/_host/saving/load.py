@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import closing
+from typing import Any, TypeVar
 
+from stepbox._host.driver import Driver
 from stepbox._host.options import check_option_names
+from stepbox._host.pausing.storing import restore
 from stepbox._host.saving.session_file import LARGE, Reader, file_path, has_shape
 from stepbox._host.saving.worker_calls import AMPLE, BRIEF, call, relaxed
 from stepbox._model.result import StepError
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, TypeVar
-
-    from stepbox._host.driver import Driver
-
-    S = TypeVar("S")
-
+S = TypeVar("S")
 
 _MOST_LISTED = 30
 _MOST_NOTES = 20
@@ -76,8 +72,6 @@ def _fill(driver: Driver, reader: Reader) -> None:
     if type(facts) is not dict or not all(has_shape(facts.get(n), *s) for n, s in _FACTS.items()):
         raise reader.refusal("the worker that loaded it gave a malformed answer")
     if header["pending"]:
-        from stepbox._host.pausing.storing import restore
-
         try:
             driver.paused = restore(reader.pending(), driver)
         except ValueError as fault:
