@@ -22,6 +22,16 @@ enum class State { kKept, kRolledBack, kReset };
 
 enum class Stream { kStdout, kStderr };
 
+// One of the code's own stack frames.
+struct StackFrame {
+  // "<step 3>", or a path.
+  std::string file;
+  std::uint32_t line = 0;
+  std::string function;
+  // The line's text, without its indent. A long one is cut.
+  std::string source;
+};
+
 // Why a step failed. All text is valid UTF-8.
 struct Error {
   // syntax, exception, policy, int_size, timeout, memory, operations, disk, tool_calls, cancelled,
@@ -37,13 +47,32 @@ struct Error {
   std::uint32_t repeats = 1;
   // All of the above, written for a model.
   std::string text;
+  // The same as `kind`, or finer. Later releases may add causes.
+  std::string cause{};
+  // The field of Limits that the code reached. Empty if none.
+  std::string limit{};
+  // Outermost first. Of a deep stack, the outermost and the innermost ones.
+  std::vector<StackFrame> frames{};
+
+  // For a host that words a stop in its own way.
+  struct Parts {
+    // Of a stop: `traceback` without the message at its end.
+    std::string stack;
+    // Of a stop: the clause of `message` that says why.
+    std::string reason;
+    // The lines of `text` after the traceback or the message, each after a newline.
+    std::string remarks;
+  } parts{};
 };
 
 struct ToolCall {
+  enum class Ending { kAnswered, kTimedOut, kUnfinished };
+
   std::string name;
   double duration = 0;
   // Empty if the tool returned.
   std::string error;
+  Ending ending = Ending::kAnswered;
 };
 
 // A connection that the code asked for, under a list of hosts.

@@ -19,7 +19,16 @@ if TYPE_CHECKING:
     from stepbox._model.errors import SandboxError
     from stepbox._model.limits import Limits
     from stepbox._model.policy import Policy, Protection
-    from stepbox._model.result import Error, FileChange, Finding, Result, StepError, ToolCall, Usage
+    from stepbox._model.result import (
+        Error,
+        FileChange,
+        Finding,
+        Result,
+        StackFrame,
+        StepError,
+        ToolCall,
+        Usage,
+    )
     from stepbox._model.saving import Pause, Pending, SaveReport
     from stepbox._model.verdict import CaseResult, Verdict
     from stepbox._values.opaque import Opaque
@@ -43,6 +52,7 @@ __all__ = [
     "SandboxError",
     "SaveReport",
     "Session",
+    "StackFrame",
     "StepError",
     "ToolCall",
     "Usage",
@@ -68,7 +78,16 @@ _HOMES = {
     "_host.observe.subscriptions": ("subscribe",),
     "_model.policy": ("Policy", "Protection"),
     "_host.pool": ("Pool",),
-    "_model.result": ("Error", "FileChange", "Finding", "Result", "StepError", "ToolCall", "Usage"),
+    "_model.result": (
+        "Error",
+        "FileChange",
+        "Finding",
+        "Result",
+        "StackFrame",
+        "StepError",
+        "ToolCall",
+        "Usage",
+    ),
     "_model.saving": ("Pause", "Pending", "SaveReport"),
     "_host.scripts": ("run_script",),
     "_host.session": ("Session", "run"),

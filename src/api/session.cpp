@@ -13,11 +13,10 @@ using api::guarded;
 using api::SessionDriver;
 
 Error refused_value(const wire::Malformed& fault) {
-  const std::string message = std::string("the value was refused: ") + fault.what();
-  return {.kind = "exception",
-          .type = "ValueError",
-          .message = message,
-          .text = "ValueError: " + message};
+  return host::compose({.kind = "exception",
+                        .type = "ValueError",
+                        .message = std::string("the value was refused: ") + fault.what(),
+                        .cause = "exception"});
 }
 
 Result make_result(host::Outcome outcome, const Limits& limits) {

@@ -32,7 +32,7 @@ wire::Buffer write_result(const Value& value) {
   }
 }
 
-// What python/stepbox/_guest/tool_errors.py rebuilds.
+// What python/stepbox/_guest/tools/exceptions.py rebuilds.
 host::ToolAnswer raised(const PythonError& error) {
   const std::string type = is_identifier(error.type()) ? error.type() : "RuntimeError";
   const std::string message =
@@ -49,7 +49,7 @@ host::ToolAnswer raised(const PythonError& error) {
 
 }  // namespace
 
-// What python/stepbox/_guest/stubs.py makes a function from.
+// What python/stepbox/_guest/tools/stubs.py makes a function from.
 wire::Buffer describe_tool(const Tool& tool) {
   constexpr int kPositionalOrKeyword = 1;
   Value::Entries description{{"doc", tool.doc().empty() ? Value() : tool.doc()},

@@ -7,7 +7,7 @@
 #include "host/session/pending_calls.h"
 #include "stepbox/tool.h"
 
-// The host's side of what python/stepbox/_guest/tools.py does in the worker.
+// The host's side of what python/stepbox/_guest/tools/registry.py does in the worker.
 namespace stepbox::api {
 
 wire::Buffer describe_tool(const Tool& tool);

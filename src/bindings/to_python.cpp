@@ -63,8 +63,21 @@ nb::list list_of(const Items& items, Convert convert) {
 }
 
 nb::object tool_call(const ToolCall& call) {
-  static constinit auto make = constructor(kResults, "ToolCall", "name", "duration", "error");
-  return make(call.name, call.duration, text_or_none(call.error));
+  constexpr std::array<std::string_view, 3> kEndings{"answered", "timed_out", "unfinished"};
+  static constinit auto make =
+      constructor(kResults, "ToolCall", "name", "duration", "error", "_ending");
+  return make(call.name, call.duration, text_or_none(call.error),
+              text(kEndings.at(static_cast<std::size_t>(call.ending))));
+}
+
+nb::object frame(const StackFrame& one) {
+  static constinit auto make =
+      constructor(kResults, "StackFrame", "file", "line", "function", "source");
+  return make(text(one.file), one.line, text(one.function), text(one.source));
+}
+
+nb::object coded_warning(const host::Warning& warning) {
+  return nb::make_tuple(text(warning.text), warning.code, text_or_none(warning.limit));
 }
 
 nb::object file_change(const FileChange& file) {
@@ -109,15 +122,17 @@ nb::object with_outputs(nb::object made, const std::vector<Display>& outputs) {
   return made;
 }
 
-nb::object result(const Report& report) {
+nb::object result(const host::Outcome& outcome) {
+  const Report& report = outcome.report;
   static constinit auto make =
       constructor(kResults, "Result", "stdout", "stderr", "is_final_answer", "error", "state",
-                  "warnings", "tool_calls", "files", "usage", "exit_code");
+                  "warnings", "tool_calls", "files", "usage", "exit_code", "_coded_warnings");
   return make(text(report.standard_output), text(report.standard_error), report.is_final_answer,
               report.error ? to_python(*report.error) : nb::none(),
               text(kStates.at(static_cast<std::size_t>(report.state))),
               list_of(report.warnings, text), list_of(report.tool_calls, tool_call),
-              list_of(report.files, file_change), usage(report.usage), report.exit_code);
+              list_of(report.files, file_change), usage(report.usage), report.exit_code,
+              list_of(outcome.warnings, coded_warning));
 }
 
 }  // namespace
@@ -138,7 +153,7 @@ nb::object to_python(host::Event event) {
 nb::object to_python(host::Outcome outcome) {
   static constinit auto make = constructor(kMessages, "Outcome", "result", "value", "step",
                                            "released_handles", "findings", "connections");
-  return make(with_outputs(result(outcome.report), outcome.report.outputs),
+  return make(with_outputs(result(outcome), outcome.report.outputs),
               outcome.value.empty() ? nb::none() : nb::cast(std::move(outcome.value)), outcome.step,
               outcome.released_handles, list_of(outcome.findings, finding),
               list_of(outcome.report.connections, connection));
@@ -150,10 +165,14 @@ nb::object to_python(const host::StepProgress& progress) {
 }
 
 nb::object to_python(const Error& error) {
-  static constinit auto make = constructor(kResults, "Error", "kind", "type", "message", "line",
-                                           "traceback", "repeats", "text");
+  static constinit auto make =
+      constructor(kResults, "Error", "kind", "type", "message", "line", "traceback", "repeats",
+                  "text", "cause", "limit", "frames", "_parts");
+  const auto& [stack, reason, remarks] = error.parts;
   return make(error.kind, text_or_none(error.type), text(error.message), error.line,
-              text(error.traceback), error.repeats, text(error.text));
+              text(error.traceback), error.repeats, text(error.text), error.cause,
+              text_or_none(error.limit), list_of(error.frames, frame),
+              nb::make_tuple(text(stack), text(reason), text(remarks)));
 }
 
 nb::object to_python(const Protection& protection) {

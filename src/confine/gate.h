@@ -27,7 +27,7 @@ struct GateRequest {
 // Never blocks. Empty if no call is waiting.
 std::optional<GateRequest> receive_request(int listener);
 
-// Lets the call go on. Never for one that was judged by what a pointer leads to, since another
+// Lets the call go on. Never for one that was allowed by what a pointer leads to, since another
 // thread can change that. False if the caller has gone or was interrupted, and may ask again.
 bool allow_request(int listener, const GateRequest& request);
 // The call is not made. It fails with `error`, or returns 0 if that is 0.

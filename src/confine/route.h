@@ -9,7 +9,7 @@
 namespace stepbox::confine {
 
 // Where a path leads, and which folders had a say in that. Found a name at a time, so that what is
-// judged is what was opened, even while another session moves things about.
+// checked is what was opened, even while another session moves things about.
 struct Route {
   // Empty if the path leads nowhere, and then `error` says why.
   sys::Fd target;

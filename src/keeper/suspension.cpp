@@ -61,7 +61,7 @@ void hold_descendants() {
   // An earlier keeper may have left an answer unread.
   while (::recv(wire::kSuspensionFd, &answer, sizeof answer, MSG_DONTWAIT) > 0) {
   }
-  // First, so that a host that goes on meanwhile finds it before it judges a step.
+  // First, so that a host that goes on meanwhile finds it before it stops a step.
   report({sys::Duration(sys::Clock::now().time_since_epoch()).count()});
 
   // A fork that was under way may add a process behind the scan.

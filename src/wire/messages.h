@@ -184,6 +184,18 @@ inline constexpr std::byte kCompilerOrder{1};
 // The kinds that the worker may claim. All others are the host's to find.
 enum class FailureKind : std::uint8_t { kSyntax, kException, kPolicy, kIntSize, kLast = kIntSize };
 
+inline constexpr std::size_t kMaxStackFrames = 100;
+inline constexpr std::size_t kMaxFrameText = 300;
+
+struct StackFrame {
+  std::string file;
+  std::uint32_t line = 0;
+  std::string function;
+  std::string source;
+
+  auto fields() { return std::tie(file, line, function, source); }
+};
+
 struct Failure {
   FailureKind kind = FailureKind::kException;
   std::string type;
@@ -192,8 +204,9 @@ struct Failure {
   std::string traceback;
   std::string advice;
   bool ran = true;  // False if the step was refused as a whole.
+  std::vector<StackFrame> frames{};
 
-  auto fields() { return std::tie(kind, type, message, line, traceback, advice, ran); }
+  auto fields() { return std::tie(kind, type, message, line, traceback, advice, ran, frames); }
 };
 
 // The body is the encoded value, if there is one.

@@ -1,7 +1,7 @@
 include(${PROJECT_SOURCE_DIR}/cmake/googletest.cmake)
 
 # The parts of the host that need no worker. The rest is tested from Python, and is slow to build.
-set(parts loop/background.cpp loop/supervisor.cpp loop/suspension.cpp process/step_judge.cpp
+set(parts loop/background.cpp loop/supervisor.cpp loop/suspension.cpp process/step_machine.cpp
   session/capture.cpp session/explain.cpp session/history.cpp session/text.cpp
   network/address.cpp network/host_list.cpp network/resolved_names.cpp)
 list(TRANSFORM parts PREPEND ${PROJECT_SOURCE_DIR}/src/host/)

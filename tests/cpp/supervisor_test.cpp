@@ -78,5 +78,27 @@ TEST(Supervisor, AStalledJobDelaysNoTimerAndNoOtherJob) {
   release.set_value();
 }
 
+TEST(BackgroundThreads, AJobThatIsGivenAfterStopDoesNotRunUnderItsCallersLock) {
+  std::thread::id runner;
+  {
+    BackgroundThreads threads;
+    threads.stop();
+    threads.run([&] { runner = std::this_thread::get_id(); });
+  }
+  EXPECT_NE(runner, std::thread::id());
+  EXPECT_NE(runner, std::this_thread::get_id());
+}
+
+TEST(BackgroundThreads, StopWaitsForTheJobsThatJobsGive) {
+  BackgroundThreads threads;
+  int runs = 0;
+  std::function<void()> job = [&] {
+    if (++runs < 50) threads.run(job);
+  };
+  threads.run(job);
+  threads.stop();
+  EXPECT_EQ(runs, 50);
+}
+
 }  // namespace
 }  // namespace stepbox::host

@@ -54,7 +54,7 @@ std::string written(const Message& message) {
 }
 
 void check_words(host::Draft draft) {
-  const Error error = host::compose(std::move(draft), State::kKept, {});
+  const Error error = host::explain(std::move(draft), State::kKept, {});
   require(host::valid_utf8(error.text) == error.text, "an error's text is UTF-8");
 }
 

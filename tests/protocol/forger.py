@@ -100,7 +100,7 @@ def picture(content=PNG):
 
 
 def failure(kind=1, text=b"forged", line=1):
-    return [kind, text, text, line, text, text, True]
+    return [kind, text, text, line, text, text, True, [[text, line, text, text]]]
 
 
 def notice(kind, detail=0, amount=0, depth=0, frame_count=0, filler=b"\0"):

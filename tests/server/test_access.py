@@ -177,3 +177,8 @@ def test_no_client_reaches_anothers_session(server, pool, tmp_path):
         with other.session() as theirs:
             peek = theirs.run(f"open({str(mine.workspace / 'secret')!r}).read()")
             assert peek.error.type == "PermissionError"
+
+
+def test_a_ceiling_is_not_named_for_an_error_that_only_quotes_it(pool):
+    with pool.session(limits=Limits(tool_calls=None)) as session:
+        assert session.run("raise ValueError('(Limits.tool_calls)')").warnings == []

@@ -6,6 +6,7 @@ from typing import Any
 
 from stepbox import Limits
 
+# Part of output format 1: a resumed batch knows by it which stored rows had a field ignored.
 IGNORED = "The row's field "
 
 

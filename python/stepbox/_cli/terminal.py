@@ -107,9 +107,9 @@ class Screen:
             self._say(sys.stdout, last_value_text(result._output_notes) or result._printed)
         if result._names_files:
             self.remark(result._files_text)
-        for warning in result.warnings:
-            if not self.listener or "(Limits.output)" not in warning:
-                self.remark(f"Warning: {warning}")
+        # A listener has been given all of the output.
+        for warning in result._warnings_without("output_cut") if self.listener else result.warnings:
+            self.remark(f"Warning: {warning}")
         if result.error is not None:
             self.remark(str(result.error))
 

@@ -139,6 +139,11 @@ class ToolRequest:
         self.ticket, self.name, self.arguments, self.detached = ticket, name, arguments, detached
 
 
+# A reply's `error` for a tool that has returned, and so acted, after the code stopped waiting. The
+# code gets the body as an exception, and the call's record has no error.
+RETURNED_LATE = ""
+
+
 class Output:
     def __init__(self, stream: str, text: str) -> None:
         self.stream, self.text = stream, text

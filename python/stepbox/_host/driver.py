@@ -140,8 +140,7 @@ class Driver:
                 try:
                     encoded[name] = self.codec.encode(value, converter)
                 except TypeError as fault:
-                    reason = str(fault).replace("' cannot be copied.", "' is not data.", 1)
-                    raise TypeError(f"the variable {name!r} cannot be copied: {reason}") from None
+                    raise TypeError(f"the variable {name!r} cannot be copied: {fault}") from None
             self.ask(SetVariablesRequest(encoded))
         except Exception:
             converter.handles.free(number for numbers in handles.values() for number in numbers)

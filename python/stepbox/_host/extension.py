@@ -119,6 +119,11 @@ def printed_and_displayed(result: Result) -> str:
     return with_displayed(result.stdout, result._output_notes)
 
 
+def warnings_without_cuts(result: Result) -> list[str]:
+    """For a text that marks where the output was cut."""
+    return result._warnings_without("output_cut")
+
+
 def given_limits(limits: Limits | None) -> dict[str, Any]:
     """The fields that were given, as opposed to left at their defaults."""
     return {} if limits is None else dict(require_limits(limits)._given)

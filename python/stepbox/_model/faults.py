@@ -36,13 +36,17 @@ def is_refusal(error: Error) -> bool:
 
 
 def describe(error: Error, limits: Limits) -> str:
+    return f"{error.kind}: {summary(error, limits)}"
+
+
+def summary(error: Error, limits: Limits) -> str:
     """An exception's message comes from the worker and may hold data. A stop's is the host's."""
     if error.type is None:
-        return one_line(f"{error.kind}: {error.message}")
+        return one_line(error.message)
     where = f" at line {error.line}" if error.line else ""
     if error.kind == "int_size" and limits.int_bits:
         return (
-            f"int_size: An integer{where} would have had more than {limits.int_bits:,} bits "
+            f"An integer{where} would have had more than {limits.int_bits:,} bits "
             "(Limits.int_bits)."
         )
-    return f"{error.kind}: {name_of(error.type)}{where}"
+    return f"{name_of(error.type)}{where}"

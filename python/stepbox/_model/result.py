@@ -12,6 +12,22 @@ if TYPE_CHECKING:
     from stepbox._model.outputs import OutputNote
 
 
+class StackFrame(Frozen):
+    """One of the code's own stack frames."""
+
+    __module__ = "stepbox"
+
+    file: str
+    """Such as "<step 3>", or a path."""
+    line: int
+    function: str
+    source: str
+    """The line's text, without its indent. A long one is cut."""
+
+    def __init__(self, file: str, line: int, function: str, source: str) -> None:
+        self.__dict__.update(file=file, line=line, function=function, source=source)
+
+
 class Error(Frozen):
     """Why a step failed. `str(error)` is written for a model."""
 
@@ -25,6 +41,12 @@ class Error(Frozen):
     traceback: str
     repeats: int
     _text: str
+    # These are no fields, so that equality and `to_dict` go by the ones above alone.
+    _cause: str | None = None
+    _limit: str | None = None
+    _frames: Sequence[StackFrame] = ()
+    _parts: Sequence[str] = ("", "", "")
+    """The stack, the reason and the remarks of Error::Parts in include/stepbox/report.h."""
 
     def __init__(
         self,
@@ -36,11 +58,43 @@ class Error(Frozen):
         traceback: str = "",
         repeats: int = 1,
         text: str | None = None,
+        cause: str | None = None,
+        limit: str | None = None,
+        frames: Sequence[StackFrame] = (),
+        _parts: Sequence[str] = _parts,
     ) -> None:
         if text is None:
             text = f"{type}: {message}" if type else message
         self.__dict__.update(kind=kind, type=type, message=message, line=line)
         self.__dict__.update(traceback=traceback, repeats=repeats, _text=text)
+        self.__dict__.update(_cause=cause, _limit=limit, _frames=frames, _parts=_parts)
+
+    @property
+    def cause(self) -> str:
+        """The same as `kind`, or finer."""
+        return self._cause or self.kind
+
+    @property
+    def limit(self) -> str | None:
+        """The field of Limits that the code reached."""
+        return self._limit
+
+    @property
+    def frames(self) -> tuple[StackFrame, ...]:
+        """Outermost first. Of a deep stack, the outermost and the innermost ones."""
+        return tuple(self._frames)
+
+    def _reworded(self, kind: str, message: str, advice: str) -> Error:
+        """A stop that the host has caused, under the name that the host has for it."""
+        stack, _, remarks = self._parts
+        return Error(
+            kind=kind,
+            message=message,
+            line=self.line,
+            traceback=stack and f"{stack}{message}\n",
+            text=f"{stack}{message}{remarks}\n{advice}",
+            frames=self._frames,
+        )
 
     def __str__(self) -> str:
         return self._text
@@ -54,9 +108,13 @@ class ToolCall(Frozen):
     name: str
     duration: float
     error: str | None
+    _ending: str = "answered"
+    """Or else "timed_out", or "unfinished" when the step ended."""
 
-    def __init__(self, *, name: str, duration: float, error: str | None = None) -> None:
-        self.__dict__.update(name=name, duration=duration, error=error)
+    def __init__(
+        self, *, name: str, duration: float, error: str | None = None, _ending: str = _ending
+    ) -> None:
+        self.__dict__.update(name=name, duration=duration, error=error, _ending=_ending)
 
 
 class FileChange(Frozen):
@@ -138,6 +196,8 @@ class Result(Frozen):
     _own_text: str | None = None
     _output_notes: Sequence[OutputNote] = ()
     """One for each of `outputs`."""
+    _coded_warnings: Sequence[tuple[str, str, str | None]] = ()
+    """The text, the code and the limit of each warning that the engine gave."""
     _names_files = False
 
     def __init__(
@@ -157,6 +217,7 @@ class Result(Frozen):
         usage: Usage | None = None,
         _output_notes: Sequence[OutputNote] = (),
         exit_code: int | None = None,
+        _coded_warnings: Sequence[tuple[str, str, str | None]] = (),
     ) -> None:
         self.__dict__.update(
             value=value,
@@ -173,6 +234,7 @@ class Result(Frozen):
             exit_code=exit_code,
             _usage=usage or Usage(),
             _output_notes=_output_notes,
+            _coded_warnings=_coded_warnings,
         )
 
     def __hash__(self) -> int:
@@ -204,6 +266,10 @@ class Result(Frozen):
         from stepbox._model.model_text import files_text
 
         return files_text([(file.path, file.change, file.size) for file in self.files])
+
+    def _warnings_without(self, code: str) -> list[str]:
+        dropped = {text for text, its_code, _ in self._coded_warnings if its_code == code}
+        return [text for text in self.warnings if text not in dropped]
 
     def raise_for_error(self) -> None:
         """Raise StepError if the step failed."""

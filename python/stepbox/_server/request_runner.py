@@ -147,9 +147,9 @@ class RequestRunner:
 
 def _mention_ceiling(outcome: messages.Outcome, lowered: dict[str, float]) -> None:
     result = outcome.result
-    if not lowered or not (result.error or result.warnings):
-        return
-    said = " ".join([result.error.message if result.error else "", *result.warnings])
+    reached = {limit for _, _, limit in result._coded_warnings}
+    reached |= {"tool_timeout" for call in result.tool_calls if call._ending == "timed_out"}
+    reached.add(result.error.limit if result.error else None)
     for name, top in lowered.items():
-        if f"Limits.{name})" in said:
+        if name in reached:
             result.warnings.append(f"The server allows no Limits.{name} above {top:,.10g}.")

@@ -6,6 +6,7 @@ import builtins
 import math
 import sys
 
+from stepbox._guest.hooks import when_imported
 from stepbox._guest.tools.registry import _installed
 
 TYPE_CHECKING = False
@@ -35,6 +36,8 @@ def prepare(math_names: Iterable[str], module_files: dict[str, str]) -> None:
     # The user's modules are found by file, since the worker may be unable to list their folders.
     if module_files:
         sys.meta_path.append(_FileFinder(module_files))
+    wording = "Maybe you meant one of these indexes instead: [{}]"
+    when_imported("stepbox._guest.advice.near_keys", lambda it: setattr(it, "wording", wording))
 
 
 def provide(entries: dict[str, tuple[str, Any]]) -> None:

@@ -6,11 +6,10 @@ from contextlib import ExitStack
 from typing import Any
 
 import stepbox
-from stepbox import events
+from stepbox import StackFrame, events
 from stepbox._host.extension import faults
 from stepbox.integrations._tracing import spans
 from stepbox.integrations._tracing.frames import (
-    Frame,
     fingerprint,
     frame_at,
     frames_of,
@@ -124,7 +123,7 @@ def _report_failure(event: events.StepEnded, consent: spans.Consent) -> None:
     if not is_grave and (error.repeats < 2 or error.kind == "cancelled"):
         return
     frames = frames_of(step, error)
-    text = spans.failure_text(event, consent).removeprefix(f"{error.kind}: ")
+    text = spans.failure_text(event, consent, with_kind=False)
     if error.repeats > 1:
         text += f" (failed in the same way {error.repeats} times)"
     facts = {"line": error.line, "state": result.state, "repeats": error.repeats}
@@ -152,7 +151,7 @@ def _report(
     step: events.Step,
     title: str,
     text: str,
-    frames: list[Frame],
+    frames: list[StackFrame],
     consent: spans.Consent,
     facts: dict[str, Any],
 ) -> Event:
@@ -171,7 +170,7 @@ def _report(
     return {"exception": {"values": [exception]}, "contexts": {"stepbox": context}}
 
 
-def _frame(frame: Frame, step: events.Step, lines: list[str] | None) -> dict[str, Any]:
+def _frame(frame: StackFrame, step: events.Step, lines: list[str] | None) -> dict[str, Any]:
     shown: dict[str, Any] = {
         "filename": frame.file,
         "function": frame.function,

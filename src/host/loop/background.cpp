@@ -49,19 +49,15 @@ void BackgroundThreads::add_thread() {
 }
 
 void BackgroundThreads::run(std::function<void()> job) {
-  std::unique_lock lock(mutex_);
-  if (stopping_) {
-    lock.unlock();
-    job();
-    return;
+  const std::lock_guard lock(mutex_);
+  try {
+    if (jobs_.size() >= idle_) add_thread();
+  } catch (const std::exception&) {
+    // Until stop(), the job can wait for one of the threads that there are.
+    if (stopping_) throw;
   }
   jobs_.push_back(std::move(job));
   work_.notify_one();
-  try {
-    if (jobs_.size() > idle_) add_thread();
-  } catch (const std::exception&) {
-    return;  // The job waits for one of the threads that there are.
-  }
 }
 
 void BackgroundThreads::serve(std::list<std::thread>::iterator self) {
@@ -73,10 +69,10 @@ void BackgroundThreads::serve(std::list<std::thread>::iterator self) {
     } else if (!work_.wait_for(lock, kIdleLife, is_wanted)) {
       break;
     }
+    --idle_;
     if (jobs_.empty()) return;
     std::function<void()> job = std::move(jobs_.front());
     jobs_.pop_front();
-    --idle_;
     lock.unlock();
     job();
     job = nullptr;
@@ -91,13 +87,18 @@ void BackgroundThreads::serve(std::list<std::thread>::iterator self) {
 }
 
 void BackgroundThreads::stop() {
-  {
-    const std::lock_guard lock(mutex_);
-    if (std::exchange(stopping_, true)) return;
-  }
+  std::unique_lock lock(mutex_);
+  stopping_ = true;
   work_.notify_all();
-  for (std::thread& thread : threads_) thread.join();
-  if (retired_.joinable()) retired_.join();
+  if (retired_.joinable()) threads_.push_back(std::move(retired_));
+  // A job may give another, and so add a thread.
+  while (!threads_.empty()) {
+    std::list<std::thread> ending;
+    ending.swap(threads_);
+    lock.unlock();
+    for (std::thread& thread : ending) thread.join();
+    lock.lock();
+  }
 }
 
 }  // namespace stepbox::host

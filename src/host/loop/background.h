@@ -19,7 +19,8 @@ class BackgroundThreads {
   BackgroundThreads();
   ~BackgroundThreads() { stop(); }
 
-  // `job` must not throw. After stop(), it runs on the caller's thread.
+  // `job` must not throw. It never runs on the caller's thread, so the caller may hold a lock that
+  // the job takes. After stop(), it gets a thread that the destructor waits for.
   void run(std::function<void()> job);
 
   // Waits for the jobs that have been given.

@@ -27,7 +27,7 @@ struct NetworkTerms {
 
 // Looks up names and makes connections for one session and its forks. See docs/guides/network.md.
 //
-// The code's own connect() never goes on. The host copies the address once, judges the copy, and
+// The code's own connect() never goes on. The host copies the address once, checks the copy, and
 // connects a socket of its own to that, so nothing that the code changes meanwhile matters.
 class NetworkBroker : public std::enable_shared_from_this<NetworkBroker> {
  public:

@@ -17,10 +17,10 @@ std::string host_and_port(const std::string& host, std::uint16_t port) {
 }
 
 void ConnectionLog::add(ConnectionAttempt attempt) {
-  if (attempts_.size() < kMostAttempts) {
-    attempts_.push_back(std::move(attempt));
+  if (entries_.attempts.size() < kMostAttempts) {
+    entries_.attempts.push_back(std::move(attempt));
   } else {
-    ++left_out_;
+    ++entries_.left_out;
   }
 }
 
@@ -35,27 +35,15 @@ void ConnectionLog::refuse(ConnectionAttempt attempt, const std::string& reason)
                      host_and_port(attempt.host, attempt.port) + ". " + reason;
   const std::lock_guard lock(mutex_);
   add(std::move(attempt));
-  if (std::ranges::find(refusals_, text) != refusals_.end()) return;
+  if (std::ranges::find(entries_.refusals, text) != entries_.refusals.end()) return;
   // The latest is the likeliest cause of an error.
-  if (refusals_.size() == kMostRefusalsShown) refusals_.pop_back();
-  refusals_.push_back(std::move(text));
+  if (entries_.refusals.size() == kMostRefusalsShown) entries_.refusals.pop_back();
+  entries_.refusals.push_back(std::move(text));
 }
 
-void ConnectionLog::move_to(Report& report) {
+ConnectionLog::Entries ConnectionLog::take() {
   const std::lock_guard lock(mutex_);
-  report.connections = std::exchange(attempts_, {});
-  for (std::string& text : std::exchange(refusals_, {})) {
-    if (report.error && report.error->kind == "exception") {
-      report.error->text.append("\n").append(text);
-    } else {
-      report.warnings.push_back(std::move(text));
-    }
-  }
-  if (const std::uint64_t count = std::exchange(left_out_, 0); count != 0) {
-    report.warnings.push_back("Only the step's first " + std::to_string(kMostAttempts) +
-                              " connections are reported, and not " + std::to_string(count) +
-                              " more.");
-  }
+  return std::exchange(entries_, {});
 }
 
 }  // namespace stepbox::host

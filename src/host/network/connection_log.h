@@ -22,17 +22,19 @@ class ConnectionLog {
   // `reason` is a sentence that names the setting.
   void refuse(ConnectionAttempt attempt, const std::string& reason);
 
-  // Hands it all to a step's report. Refusals end the error's text if an exception ended the step,
-  // since libraries and programs reword them. Otherwise they are warnings.
-  void move_to(Report& report);
+  struct Entries {
+    std::vector<ConnectionAttempt> attempts;
+    std::uint64_t left_out = 0;
+    // A few, as sentences.
+    std::vector<std::string> refusals;
+  };
+  Entries take();
 
  private:
   void add(ConnectionAttempt attempt);
 
   std::mutex mutex_;
-  std::vector<ConnectionAttempt> attempts_;
-  std::uint64_t left_out_ = 0;
-  std::vector<std::string> refusals_;
+  Entries entries_;
 };
 
 }  // namespace stepbox::host

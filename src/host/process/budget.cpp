@@ -76,28 +76,28 @@ void Budget::discount(sys::Instant since, sys::Instant now) {
   forgiven_ -= std::clamp(charged_at_check_ - charged(now), sys::Duration::zero(), forgiven_);
 }
 
-bool Budget::is_survey_overdue() {
+bool Budget::is_reading_overdue() {
   read_cpu();
-  return tree_->is_survey_overdue(cpu_before_ + cpu_);
+  return tree_->is_reading_overdue(cpu_before_ + cpu_);
 }
 
 bool Budget::memory_runs_away() {
-  const auto passed = judge_memory(tree_->memory());
+  const auto passed = compare_memory(tree_->memory());
   return passed && passed->cause == Cause::kMemory &&
          passed->amount - *limits_.memory > *limits_.memory / 2 + kUnwindingHeadroom;
 }
 
 std::optional<Stop> Budget::check_memory_after_step() {
-  return judge_memory(tree_->memory_after_step());
+  return compare_memory(tree_->memory_after_step());
 }
 
-std::optional<Stop> Budget::judge_memory(std::optional<std::uint64_t> bytes) {
+std::optional<Stop> Budget::compare_memory(std::optional<std::uint64_t> bytes) {
   // Threads that outlive the main thread would be unmeasured.
   if (!bytes) return Stop{Cause::kDied};
   memory_ = *bytes;
   peak_memory_ = std::max(peak_memory_, memory_);
   if (limits_.memory && memory_ > *limits_.memory) {
-    return Stop{.cause = Cause::kMemory, .amount = memory_, .buffers = tree_->survey().buffers};
+    return Stop{.cause = Cause::kMemory, .amount = memory_, .buffers = tree_->reading().buffers};
   }
   return std::nullopt;
 }
@@ -112,7 +112,7 @@ bool Budget::has_timed_out(sys::Instant now) {
 std::optional<Stop> Budget::check(sys::Instant now) {
   read_cpu();
   if (now - newer_mark_.at >= kRecent) older_mark_ = std::exchange(newer_mark_, {now, cpu_});
-  if (auto stop = judge_memory(tree_->memory())) return stop;
+  if (auto stop = compare_memory(tree_->memory())) return stop;
   charged_at_check_ = charged(now);
   if (passed(limits_.cpu_time, cpu_)) return Stop{Cause::kCpuTime};
   if (has_timed_out(now)) return Stop{Cause::kTimeout};

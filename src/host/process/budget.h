@@ -30,7 +30,7 @@ class Budget {
   void discount(sys::Instant since, sys::Instant now);
 
   // Measures.
-  bool is_survey_overdue();
+  bool is_reading_overdue();
 
   // These measure, and return the limit that has been passed, if any.
   std::optional<Stop> check(sys::Instant now);
@@ -54,7 +54,7 @@ class Budget {
   void read_cpu();
   void pause(sys::Instant now);
   void resume(sys::Instant now);
-  std::optional<Stop> judge_memory(std::optional<std::uint64_t> bytes);
+  std::optional<Stop> compare_memory(std::optional<std::uint64_t> bytes);
   sys::Duration charged(sys::Instant now) const;
   bool has_timed_out(sys::Instant now);
 

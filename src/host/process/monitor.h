@@ -17,7 +17,8 @@
 #include "host/process/disk_watch.h"
 #include "host/process/idle_watch.h"
 #include "host/process/process_tree.h"
-#include "host/process/step_judge.h"
+#include "host/process/step_machine.h"
+#include "host/process/warning.h"
 #include "sys/event.h"
 #include "wire/launch.h"
 
@@ -31,7 +32,7 @@ struct Ending {
   pid_t worker_pid = 0;
   Usage usage;
   // Names the children that the stop has ended, if any.
-  std::optional<std::string> warning;
+  std::optional<Warning> warning;
 };
 
 // What happened since the last step.
@@ -42,7 +43,7 @@ struct IdleReport {
   bool undone = false;
   // The worker is well, but its standby was killed from outside or by the idle watch.
   bool lost_standby = false;
-  std::vector<std::string> warnings;
+  std::vector<Warning> warnings;
 };
 
 // What killing the worker would cost if there is no standby.
@@ -61,7 +62,7 @@ struct Progress {
 // Holds one session's processes to their limits. The session's thread tells it what is being
 // asked of the worker; the supervisor's thread does the watching. It never touches the channel.
 //
-// It only connects the parts: Budget measures, judge_step decides, ProcessTree acts, and
+// It only connects the parts: Budget measures, next_transition decides, ProcessTree acts, and
 // Checkpointer keeps the standby.
 class Monitor : public EventHandler {
  public:
@@ -73,7 +74,7 @@ class Monitor : public EventHandler {
   void wake_session();
 
   // Takes over an idle worker, in place of any processes held so far.
-  void adopt(sys::Process worker, sys::Fd control, std::shared_ptr<ForkGate> gate);
+  void adopt(sys::Process worker, sys::Fd control, std::shared_ptr<SyscallGate> gate);
 
   // Waits for a checkpoint that is under way, and for what follows it in the background.
   IdleReport settle();
@@ -102,16 +103,17 @@ class Monitor : public EventHandler {
     if (begin_checkpoint(memory_limit)) ask_worker();
   }
   void drop_standby();
-  // Any thread. As settle(), but leaves the report.
-  void await_checkpoint();
   // Called in the background with each new standby's pid. settle() waits for it. If it throws, the
   // standby is dropped with a warning.
   void on_checkpoint(std::function<void(pid_t standby)> hook);
   StandbyState standby_state();
   StandbyContents standby_contents();
   // Zero where there is none.
-  pid_t worker_pid();
-  pid_t standby_pid();
+  struct Pids {
+    pid_t worker;
+    pid_t standby;
+  };
+  Pids pids();
   std::vector<std::string> child_names();
 
   // After the loss of the worker, and before promote(): waits until it can write no more. False at
@@ -120,7 +122,7 @@ class Monitor : public EventHandler {
 
   struct PromotedStandby {
     Standby standby;
-    std::shared_ptr<ForkGate> gate;
+    std::shared_ptr<SyscallGate> gate;
     wire::Promotion reason;
   };
   // Gives the standby its new link and thaws it. Empty if none is usable.
@@ -135,6 +137,8 @@ class Monitor : public EventHandler {
   void close_wake();
 
  private:
+  enum Tag { kControl, kWorkerEnded };
+
   void on_ready(int tag) override;
   void on_due(sys::Instant now) override;
   void on_failure(const char* what) override;
@@ -148,16 +152,16 @@ class Monitor : public EventHandler {
   }
   bool in_step() const { return step_.phase != StepPhase::kIdle; }
   Fallbacks fallbacks() const { return {checkpointer_.state(), replaceable_}; }
-  // Puts the event to the judge, and does what it says.
-  void judge(const StepEvent& event, Fallbacks fallbacks);
-  void judge(const StepEvent& event) { judge(event, fallbacks()); }
+  // Gives the event to the step machine, and takes the action that it names.
+  void advance(const StepEvent& event, Fallbacks fallbacks);
+  void advance(const StepEvent& event) { advance(event, fallbacks()); }
   void want_stop(Stop stop);
 
   void read_notices();
   void on_worker_death();
   void watch_step(sys::Instant now);
   void watch_disk();
-  void survey();
+  void watch_tree();
   std::optional<Stop> measure_after_step(std::unique_lock<std::mutex>& lock);
   void watch_idleness(sys::Instant now);
   void become_idle(std::uint64_t saved_memory = 0);
@@ -195,7 +199,7 @@ class Monitor : public EventHandler {
   bool replaceable_ = false;
   bool cancellable_ = false;
   bool looking_at_disk_ = false;
-  bool surveying_ = false;
+  bool reading_tree_ = false;
   std::optional<wire::Notice> last_sample_;
 };
 

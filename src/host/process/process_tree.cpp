@@ -5,22 +5,22 @@
 namespace stepbox::host {
 namespace {
 
-// In this much CPU time, code can take some tens of megabytes that only a survey sees.
-constexpr std::chrono::milliseconds kCpuBetweenSurveys{5};
+// In this much CPU time, code can take some tens of megabytes that only a reading sees.
+constexpr std::chrono::milliseconds kCpuBetweenReadings{5};
 
 }  // namespace
 
-void ProcessTree::adopt(sys::Process worker, std::shared_ptr<ForkGate> gate) {
+void ProcessTree::adopt(sys::Process worker, std::shared_ptr<SyscallGate> gate) {
   gate_ = std::move(gate);
   worker_ = std::move(worker);
   frozen_ = false;
-  survey_ = {};
-  cpu_at_survey_ = {};
+  reading_ = {};
+  cpu_at_reading_ = {};
   // A promoted standby is starting its threads, under the allowance that it was given for that.
   if (const auto member = gate_->group().owner_of(worker_.pid())) allowance_ = member->allowance;
   gate_->group().admit(worker_.pid(), allowance_);
   children_ = gate_->open_for(worker_.pid());
-  surveyor_ = std::make_shared<Surveyor>(worker_.pid(), children_);
+  meter_ = std::make_shared<TreeMeter>(worker_.pid(), children_);
   gauge_ = sys::MemoryGauge(worker_.pid());
 }
 
@@ -73,9 +73,9 @@ void ProcessTree::forget_group() {
   gate_.reset();
 }
 
-std::optional<std::uint64_t> ProcessTree::with_survey(std::optional<std::uint64_t> workers) const {
+std::optional<std::uint64_t> ProcessTree::with_reading(std::optional<std::uint64_t> workers) const {
   if (!workers) return std::nullopt;
-  return *workers + survey_.buffers + survey_.child_memory;
+  return *workers + reading_.buffers + reading_.child_memory;
 }
 
 sys::Duration ProcessTree::present_cpu_time() const {
@@ -86,20 +86,20 @@ std::vector<pid_t> ProcessTree::child_threads() const {
   return children_ ? children_->live_threads() : std::vector<pid_t>{};
 }
 
-void ProcessTree::note(const Survey& survey) {
-  survey_ = survey;
-  cpu_at_survey_ = cpu_time();
+void ProcessTree::note(const TreeReading& reading) {
+  reading_ = reading;
+  cpu_at_reading_ = cpu_time();
   gauge_.forget();
 }
 
-bool ProcessTree::is_survey_overdue(sys::Duration cpu) const {
-  return survey_.buffers + survey_.child_memory > 0 || may_have_children() ||
-         cpu - cpu_at_survey_ > kCpuBetweenSurveys;
+bool ProcessTree::is_reading_overdue(sys::Duration cpu) const {
+  return reading_.buffers + reading_.child_memory > 0 || may_have_children() ||
+         cpu - cpu_at_reading_ > kCpuBetweenReadings;
 }
 
 bool ProcessTree::is_runnable() const {
   const auto facts = sys::read_facts(worker_.pid());
-  return (facts && facts->state == 'R') || survey_.has_runnable_child;
+  return (facts && facts->state == 'R') || reading_.has_runnable_child;
 }
 
 }  // namespace stepbox::host

@@ -3,8 +3,8 @@
 #include <memory>
 #include <optional>
 
-#include "host/process/fork_gate.h"
-#include "host/process/survey.h"
+#include "host/process/syscall_gate.h"
+#include "host/process/tree_meter.h"
 #include "stepbox/limits.h"
 #include "sys/proc_files.h"
 #include "sys/process.h"
@@ -19,7 +19,7 @@ class ProcessTree {
   explicit operator bool() const { return static_cast<bool>(worker_); }
   const sys::Process& worker() const { return worker_; }
   // Stays until forget_group(), for the standby's sake.
-  const std::shared_ptr<ForkGate>& gate() const { return gate_; }
+  const std::shared_ptr<SyscallGate>& gate() const { return gate_; }
 
   // Null unless the code may start processes. It too stays until forget_group().
   const std::shared_ptr<Children>& children() const { return children_; }
@@ -27,7 +27,7 @@ class ProcessTree {
   std::vector<pid_t> child_threads() const;
 
   // The tree owns `worker` even if this throws.
-  void adopt(sys::Process worker, std::shared_ptr<ForkGate> gate);
+  void adopt(sys::Process worker, std::shared_ptr<SyscallGate> gate);
   // Tells the gate what the code may start.
   void allow(const Limits& limits);
 
@@ -44,37 +44,39 @@ class ProcessTree {
   // The last worker that was released. It may still be exiting, and so finish a write.
   sys::Process take_released() { return std::move(released_); }
 
-  // The children's share is the last survey's.
-  sys::Duration cpu_time() const { return worker_.cpu_time() + survey_.child_cpu_time; }
+  // The children's share is the last reading's.
+  sys::Duration cpu_time() const { return worker_.cpu_time() + reading_.child_cpu_time; }
   // Of the processes that are there now, which stands still while they are frozen.
   sys::Duration present_cpu_time() const;
-  // Empty once the worker's main thread has ended. The last survey's share is included.
-  std::optional<std::uint64_t> memory() { return with_survey(gauge_.read()); }
-  // Faster, and good enough after a step if no survey is overdue.
-  std::optional<std::uint64_t> memory_after_step() { return with_survey(gauge_.read_if_changed()); }
+  // Empty once the worker's main thread has ended. The last reading's share is included.
+  std::optional<std::uint64_t> memory() { return with_reading(gauge_.read()); }
+  // Faster, and good enough after a step if no reading is overdue.
+  std::optional<std::uint64_t> memory_after_step() {
+    return with_reading(gauge_.read_if_changed());
+  }
 
-  // The caller takes the survey, with no lock held, and hands it in.
-  const std::shared_ptr<Surveyor>& surveyor() const { return surveyor_; }
-  void note(const Survey& survey);
-  const Survey& survey() const { return survey_; }
+  // The caller takes the reading, with no lock held, and hands it in.
+  const std::shared_ptr<TreeMeter>& meter() const { return meter_; }
+  void note(const TreeReading& reading);
+  const TreeReading& reading() const { return reading_; }
   // So much may have changed that a step must not end without one. `cpu` is a fresh cpu_time().
-  bool is_survey_overdue(sys::Duration cpu) const;
+  bool is_reading_overdue(sys::Duration cpu) const;
 
   // Something runs, or waits only for a core.
   bool is_runnable() const;
 
  private:
-  std::optional<std::uint64_t> with_survey(std::optional<std::uint64_t> workers) const;
+  std::optional<std::uint64_t> with_reading(std::optional<std::uint64_t> workers) const;
 
-  std::shared_ptr<ForkGate> gate_;
+  std::shared_ptr<SyscallGate> gate_;
   sys::Process worker_;
   sys::Process released_;
   std::shared_ptr<Children> children_;
-  std::shared_ptr<Surveyor> surveyor_;
+  std::shared_ptr<TreeMeter> meter_;
   sys::MemoryGauge gauge_;
   ProcessGroup::Allowance allowance_{Limits{}.threads, Limits{}.processes};
-  Survey survey_;
-  sys::Duration cpu_at_survey_{};
+  TreeReading reading_;
+  sys::Duration cpu_at_reading_{};
   bool frozen_ = false;
 };
 

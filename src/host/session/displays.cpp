@@ -145,7 +145,8 @@ void Displays::keep(Entry entry, bool is_update) {
   }
 }
 
-void Displays::fill(Report& report, const Capture& standard_output) {
+void Displays::fill(Report& report, const Capture& standard_output,
+                    std::vector<Warning>& warnings) {
   for (Entry& entry : entries_) {
     // One without forms has only kept a place for an update.
     if (entry.display.forms.empty()) continue;
@@ -154,21 +155,28 @@ void Displays::fill(Report& report, const Capture& standard_output) {
     report.outputs.push_back(std::move(entry.display));
   }
   entries_.clear();
-  bound_texts(report);
+  if (bound_texts(report)) {
+    warnings.push_back({"output_cut",
+                        "The text of what was displayed was cut to " + format_count(*text_limit_) +
+                            " characters (Limits.output). Display less, or only a summary.",
+                        "output"});
+  }
   if (dropped_pictures_ > 0) {
-    report.warnings.push_back(format_count(dropped_pictures_) +
-                              " pictures were left out: a step keeps at most 100, within "
-                              "Limits.value_size in all.");
+    warnings.push_back(
+        {"displays_left_out", format_count(dropped_pictures_) +
+                                  " pictures were left out: a step keeps at most 100, within "
+                                  "Limits.value_size in all."});
   }
   if (dropped_others_ > 0) {
-    report.warnings.push_back(format_count(dropped_others_) +
-                              " outputs were left out: a step keeps at most 1,000, within "
-                              "Limits.value_size in all, and no JSON that is over 100 deep.");
+    warnings.push_back(
+        {"displays_left_out", format_count(dropped_others_) +
+                                  " outputs were left out: a step keeps at most 1,000, within "
+                                  "Limits.value_size in all, and no JSON that is over 100 deep."});
   }
 }
 
-void Displays::bound_texts(Report& report) const {
-  if (!text_limit_) return;
+bool Displays::bound_texts(Report& report) const {
+  if (!text_limit_) return false;
   std::uint64_t left = *text_limit_;
   bool was_cut = false;
   for (Display& display : report.outputs) {
@@ -179,11 +187,7 @@ void Displays::bound_texts(Report& report) const {
     was_cut = was_cut || kept.omitted() > 0;
     left -= std::min(left, kept.characters());
   }
-  if (was_cut) {
-    report.warnings.push_back("The text of what was displayed was cut to " +
-                              format_count(*text_limit_) +
-                              " characters (Limits.output). Display less, or only a summary.");
-  }
+  return was_cut;
 }
 
 }  // namespace stepbox::host

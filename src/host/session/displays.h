@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "host/process/warning.h"
 #include "host/session/capture.h"
 #include "stepbox/report.h"
 #include "wire/messages.h"
@@ -22,7 +23,7 @@ class Displays {
   void take(const wire::Display& message, std::string_view body, std::uint64_t printed);
 
   // Once `standard_output` has all its text. Adds warnings about what was left out.
-  void fill(Report& report, const Capture& standard_output);
+  void fill(Report& report, const Capture& standard_output, std::vector<Warning>& warnings);
 
  private:
   struct Entry {
@@ -33,7 +34,8 @@ class Displays {
   };
 
   void keep(Entry entry, bool is_update);
-  void bound_texts(Report& report) const;
+  // Whether any was cut.
+  bool bound_texts(Report& report) const;
 
   const std::uint64_t room_;
   const std::optional<std::uint64_t> text_limit_;

@@ -211,7 +211,7 @@ void Exchange::take_display(const wire::Frame& frame) {
 
 void Exchange::take_warning(const wire::Warning& warning) {
   if (warnings_.size() == kMaxEarlyWarnings) throw wire::Malformed("too many warnings");
-  warnings_.push_back(valid_utf8(warning.text));
+  warnings_.push_back({"worker", valid_utf8(warning.text)});
 }
 
 void Exchange::give_up_on_channel(Stop stop) {
@@ -219,10 +219,10 @@ void Exchange::give_up_on_channel(Stop stop) {
   if (!options_.is_script || stop.cause != Cause::kDied) monitor_.stop(std::move(stop));
 }
 
-void Exchange::fill(Report& report) {
-  report.warnings.insert(report.warnings.end(), warnings_.begin(), warnings_.end());
-  output_.fill(report);
-  displays_.fill(report, output_.standard_output());
+void Exchange::fill(Outcome& outcome) {
+  outcome.warnings = std::move(warnings_);
+  output_.fill(outcome.report, outcome.warnings);
+  displays_.fill(outcome.report, output_.standard_output(), outcome.warnings);
 }
 
 }  // namespace stepbox::host

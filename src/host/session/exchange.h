@@ -12,6 +12,7 @@
 #include "host/session/displays.h"
 #include "host/session/output_reader.h"
 #include "host/session/pending_calls.h"
+#include "host/session/request.h"
 #include "sys/spinner.h"
 #include "wire/script_messages.h"
 
@@ -65,7 +66,7 @@ class Exchange {
   }
 
   // After Finished, and after any kill: what was printed and displayed, and the warnings.
-  void fill(Report& report);
+  void fill(Outcome& outcome);
 
   // Live output that is still to be passed on.
   std::optional<Output> take_output() { return output_.take_live(); }
@@ -96,7 +97,7 @@ class Exchange {
   sys::Instant next_pause_;
   // Refused ones too, since their replies take memory.
   std::uint64_t calls_ = 0;
-  std::vector<std::string> warnings_;
+  std::vector<Warning> warnings_;
   std::optional<ToolRequest> call_;
   std::optional<wire::Done> done_;
   wire::Buffer value_;

@@ -13,21 +13,24 @@
 namespace stepbox::host {
 namespace {
 
-constexpr std::size_t kShownLineSize = 300;
 constexpr std::uint64_t kBareInterpreter = std::uint64_t{4} << 20;
 
 std::span<const wire::NoticeFrame> frames_of(const wire::Notice& position) {
   return std::span(position.frames).first(std::min(position.frame_count, wire::Notice::kMaxFrames));
 }
 
-std::string entry_for(const wire::NoticeFrame& frame, const History& history) {
+StackFrame frame_of(const wire::NoticeFrame& frame, const History& history) {
   const std::string_view name(frame.function.data(),
                               ::strnlen(frame.function.data(), frame.function.size()));
-  std::string entry = "  File \"" + history.filename(frame.step) + "\", line " +
-                      std::to_string(frame.line) + ", in " + valid_utf8(name) + "\n";
   const std::string_view line = source_line(history.source(frame.step), frame.line);
-  if (!line.empty()) entry += "    " + valid_utf8(line.substr(0, kShownLineSize)) + "\n";
-  return entry;
+  return {history.filename(frame.step), frame.line, valid_utf8(name),
+          valid_utf8(line.substr(0, wire::kMaxFrameText))};
+}
+
+std::string entry_for(const wire::NoticeFrame& sample, const History& history) {
+  const StackFrame frame = frame_of(sample, history);
+  return "  File \"" + frame.file + "\", line " + std::to_string(frame.line) + ", in " +
+         frame.function + "\n" + (frame.source.empty() ? "" : "    " + frame.source + "\n");
 }
 
 std::string other_threads_of(const wire::Notice& position, const History& history) {
@@ -68,8 +71,47 @@ std::string traceback_of(const wire::Notice& position, const History& history) {
   return text;
 }
 
-struct Wording {
+struct Facts {
   const char* kind;
+  const char* cause;
+  const char* limit = "";
+};
+
+Facts facts_of(Cause cause) {
+  switch (cause) {
+    case Cause::kTimeout:
+      return {"timeout", "timeout", "timeout"};
+    case Cause::kTotalTimeout:
+      return {"timeout", "total_timeout", "total_timeout"};
+    case Cause::kCpuTime:
+      return {"timeout", "cpu_time", "cpu_time"};
+    case Cause::kMemory:
+      return {"memory", "memory", "memory"};
+    case Cause::kAllocation:
+      return {"memory", "allocation", "memory"};
+    case Cause::kDisk:
+      return {"disk", "disk", "disk"};
+    case Cause::kOperations:
+      return {"operations", "operations", "operations"};
+    case Cause::kWhileIterations:
+      return {"operations", "while_iterations", "while_iterations"};
+    case Cause::kToolCalls:
+      return {"tool_calls", "tool_calls", "tool_calls"};
+    case Cause::kOutput:
+      return {"output", "output", "output"};
+    case Cause::kCancelled:
+      return {"cancelled", "cancelled"};
+    case Cause::kDied:
+      return {"crash", "died"};
+    case Cause::kUnsupervised:
+      return {"crash", "unsupervised"};
+    case Cause::kBrokeProtocol:
+      break;
+  }
+  return {"crash", "broke_protocol"};
+}
+
+struct Wording {
   std::string reason;
   const char* advice;
 };
@@ -78,18 +120,18 @@ Wording word_clock(const Stop& stop, double limit, const std::string& field) {
   const std::string at_limit =
       " at its time limit of " + format_seconds(limit) + " (Limits." + field + ")";
   if (stop.computing) {
-    return {"timeout", "it was still computing" + at_limit,
+    return {"it was still computing" + at_limit,
             "Look for a loop that never ends, or use a faster method or less data."};
   }
   if (stop.tool_has_ended) {
-    return {"timeout", "it arrived" + at_limit + " while the tool " + stop.detail + " ran",
+    return {"it arrived" + at_limit + " while the tool " + stop.detail + " ran",
             "Make fewer or smaller tool calls in one step."};
   }
   if (stop.in_tool) {
-    return {"timeout", "it was still waiting for the tool " + stop.detail + at_limit,
+    return {"it was still waiting for the tool " + stop.detail + at_limit,
             "Make fewer or smaller tool calls in one step."};
   }
-  return {"timeout", "it was still waiting" + at_limit,
+  return {"it was still waiting" + at_limit,
           "Do not sleep that long, and give each wait for a queue, lock or connection a timeout."};
 }
 
@@ -114,13 +156,11 @@ Wording word(const Stop& stop, const Limits& limits) {
     case Cause::kTotalTimeout:
       return word_clock(stop, limits.total_timeout.value_or(0), "total_timeout");
     case Cause::kCpuTime:
-      return {"timeout",
-              "it was still computing at its limit of " +
+      return {"it was still computing at its limit of " +
                   format_seconds(limits.cpu_time.value_or(0)) + " of CPU time (Limits.cpu_time)",
               kLoopLess};
     case Cause::kMemory:
-      return {"memory",
-              "the session grew to " + amount_over(limits.memory) + ", over " + memory_limit +
+      return {"the session grew to " + amount_over(limits.memory) + ", over " + memory_limit +
                   (stop.buffers > 0 ? ". Its open pipes and sockets count for " +
                                           format_size(stop.buffers) + " of that"
                                     : ""),
@@ -128,46 +168,40 @@ Wording word(const Stop& stop, const Limits& limits) {
                   ? "Python itself needs more than that, so the host must raise the limit."
                   : kUseLessMemory};
     case Cause::kAllocation:
-      return {"memory",
-              "it asked for " + amount_over(limits.memory) + " at once, over " + memory_limit,
+      return {"it asked for " + amount_over(limits.memory) + " at once, over " + memory_limit,
               kUseLessMemory};
     case Cause::kDisk:
-      return {"disk",
-              "the workspace grew by " + amount_over(limits.disk) + ", over the disk limit of " +
+      return {"the workspace grew by " + amount_over(limits.disk) + ", over the disk limit of " +
                   format_size(limits.disk.value_or(0)) + " (Limits.disk)",
               "Delete files that are no longer needed, and write less."};
     case Cause::kOperations:
-      return {"operations",
-              "it passed the limit of " + count(limits.operations) +
+      return {"it passed the limit of " + count(limits.operations) +
                   " loop turns and calls (Limits.operations)",
               kLoopLess};
     case Cause::kWhileIterations:
-      return {"operations",
-              "a while loop passed the limit of " + count(limits.while_iterations) +
+      return {"a while loop passed the limit of " + count(limits.while_iterations) +
                   " turns (Limits.while_iterations)",
               kLoopLess};
     case Cause::kToolCalls:
       return {
-          "tool_calls",
           "it passed the limit of " + count(limits.tool_calls) + " tool calls (Limits.tool_calls)",
           "Make fewer tool calls in one step, and keep their results in variables."};
     case Cause::kOutput:
-      return {"output",
-              "it printed more than " + count(limits.output) + " characters (Limits.output)",
+      return {"it printed more than " + count(limits.output) + " characters (Limits.output)",
               "Look for a loop that prints without end."};
     case Cause::kCancelled:
-      return {"cancelled", "it was cancelled by the host", ""};
+      return {"it was cancelled by the host", ""};
     case Cause::kDied:
       return {
-          "crash", "the interpreter " + stop.detail,
+          "the interpreter " + stop.detail,
           "Running the same code will most likely crash again, so reach the result another way."};
     case Cause::kUnsupervised:
-      return {"crash", "the host could no longer hold it to its limits (" + stop.detail + ")",
+      return {"the host could no longer hold it to its limits (" + stop.detail + ")",
               "The code may not be at fault, so it is worth running again."};
     case Cause::kBrokeProtocol:
       break;
   }
-  return {"crash", "the interpreter sent the host something invalid (" + stop.detail + ")",
+  return {"the interpreter sent the host something invalid (" + stop.detail + ")",
           "Leave alone the file descriptors that the code did not open."};
 }
 
@@ -187,8 +221,7 @@ std::string describe_state(const Draft& draft, State state) {
   return "The variables are kept, including what this step did before it ended.";
 }
 
-}  // namespace
-
+// With what it means, for the signals that code commonly dies of.
 std::string signal_name(int number) {
   static constexpr std::array<std::pair<int, const char*>, 12> kNames{{
       {SIGSEGV, "SIGSEGV (an invalid memory access in native code, or a stack overflow)"},
@@ -208,10 +241,22 @@ std::string signal_name(int number) {
   return found == kNames.end() ? "signal " + std::to_string(number) : found->second;
 }
 
+}  // namespace
+
 Draft describe_failure(const wire::Failure& failure) {
   static constexpr std::array kKinds{"syntax", "exception", "policy", "int_size"};
   Draft draft{.advice = valid_utf8(failure.advice), .ran = failure.ran};
   draft.error.kind = kKinds.at(static_cast<std::size_t>(failure.kind));
+  draft.error.cause = draft.error.kind;
+  if (failure.kind == wire::FailureKind::kIntSize) draft.error.limit = "int_bits";
+  const auto text = [](std::string_view raw) {
+    return valid_utf8(raw.substr(0, wire::kMaxFrameText));
+  };
+  for (const wire::StackFrame& frame :
+       std::span(failure.frames).first(std::min(failure.frames.size(), wire::kMaxStackFrames))) {
+    draft.error.frames.push_back(
+        {text(frame.file), frame.line, text(frame.function), text(frame.source)});
+  }
   draft.error.type = valid_utf8(failure.type);
   draft.error.message = valid_utf8(failure.message);
   draft.error.traceback = valid_utf8(failure.traceback);
@@ -230,17 +275,24 @@ Draft describe_stop(const Stop& stop, const Limits& limits, const History& histo
   const Wording wording = word(stop, limits);
   Draft draft{.advice = wording.advice};
   Error& error = draft.error;
-  error.kind = wording.kind;
+  const Facts facts = facts_of(stop.cause);
+  error.kind = facts.kind;
+  error.cause = facts.cause;
+  error.limit = facts.limit;
+  error.parts.reason = wording.reason;
   if (stop.position) {
     error.line = step_line(*stop.position, history.step());
-    error.traceback =
+    for (const wire::NoticeFrame& frame : frames_of(*stop.position)) {
+      error.frames.insert(error.frames.begin(), frame_of(frame, history));
+    }
+    error.parts.stack =
         traceback_of(*stop.position, history) + other_threads_of(*stop.position, history);
   }
   error.message = std::string(history.is_script() ? "The script" : "The step") +
                   (error.kind == "crash" ? " crashed" : " was stopped") +
                   (error.line ? " at line " + std::to_string(*error.line) : "") + ": " +
                   wording.reason + ".";
-  error.traceback += error.traceback.empty() ? "" : error.message + "\n";
+  if (!error.parts.stack.empty()) error.traceback = error.parts.stack + error.message + "\n";
   return draft;
 }
 
@@ -259,31 +311,64 @@ std::string describe_death(const std::optional<wire::Notice>& notice, std::optio
 Draft describe_loss(const std::string& reason) {
   Draft draft{.advice = "Make what is needed again, then repeat this step.", .ran = false};
   draft.error.kind = "crash";
+  draft.error.cause = "lost";
   draft.error.message = "This step was not run: " + reason + ".";
   return draft;
 }
 
-Error compose(Draft draft, State state, History::Repetition repetition) {
-  Error& error = draft.error;
-  error.repeats = repetition.count;
-  if (!error.traceback.empty()) {
+Error compose(Error error, bool shows_traceback) {
+  if (shows_traceback && !error.traceback.empty()) {
     error.text = error.traceback.substr(0, error.traceback.find_last_not_of('\n') + 1);
   } else {
     error.text = (error.type.empty() ? "" : error.type + ": ") + error.message;
   }
-  error.text.append("\n").append(describe_state(draft, state));
-  if (state == State::kRolledBack && draft.restores_threads) {
-    error.text +=
-        " Threads from earlier steps go on from where they were before it, and those that it "
-        "started are gone.";
-  }
-  if (!draft.advice.empty()) error.text += "\n" + draft.advice;
+  return error;
+}
+
+void add_remark(Error& error, const std::string& remark) {
+  if (remark.empty()) return;
+  error.text += "\n" + remark;
+  error.parts.remarks += "\n" + remark;
+}
+
+Error explain(Draft draft, State state, History::Repetition repetition) {
+  const std::string about_state = describe_state(draft, state);
+  Error error = compose(std::move(draft.error));
+  error.repeats = repetition.count;
+  add_remark(error, about_state + (state == State::kRolledBack && draft.restores_threads
+                                       ? " Threads from earlier steps go on from where they were "
+                                         "before it, and those that it started are gone."
+                                       : ""));
+  add_remark(error, draft.advice);
   if (repetition.count > 1) {
-    error.text += std::string("\nThis same code has failed ") + std::to_string(repetition.count) +
-                  " times" + (repetition.same_code ? "" : " on the same line") +
-                  ". Running it again will not help: change your approach.";
+    add_remark(error, "This same code has failed " + std::to_string(repetition.count) + " times" +
+                          (repetition.same_code ? "" : " on the same line") +
+                          ". Running it again will not help: change your approach.");
   }
-  return std::move(error);
+  return error;
+}
+
+Error explain_exit(int exit_code, const std::optional<wire::Failure>& uncaught) {
+  const std::string ending =
+      exit_code < 0 ? "The script was killed by " + signal_name(-exit_code) + "."
+                    : "The script exited with status " + std::to_string(exit_code) + ".";
+  if (!uncaught) {
+    return compose({.kind = exit_code < 0 ? "crash" : "exit",
+                    .message = ending,
+                    .cause = exit_code < 0 ? "died" : "exit"});
+  }
+  Draft draft = describe_failure(*uncaught);
+  // The traceback is on the script's stderr already.
+  Error error = compose(std::move(draft.error), false);
+  add_remark(error, ending);
+  add_remark(error, draft.advice);
+  return error;
+}
+
+Error fork_refusal(const std::string& reason) {
+  return compose({.kind = "policy",
+                  .message = "The session cannot be forked: " + reason + ".",
+                  .cause = "fork_refused"});
 }
 
 }  // namespace stepbox::host

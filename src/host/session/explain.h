@@ -31,16 +31,22 @@ Draft describe_stop(const Stop& stop, const Limits& limits, const History& histo
 // "was killed by SIGKILL", from the worker's last notice or its wait status.
 std::string describe_death(const std::optional<wire::Notice>& notice, std::optional<int> status);
 
-// With what it means, for the signals that code commonly dies of.
-std::string signal_name(int number);
-
 // For a step that was not run because the session had lost its variables.
 Draft describe_loss(const std::string& reason);
 
 // The line of the current step at which the worker stood.
 std::optional<std::uint32_t> step_line(const wire::Notice& position, std::uint32_t step);
 
-// What happened, where, what became of the variables, and what to do instead.
-Error compose(Draft draft, State state, History::Repetition repetition);
+// These two write all of Error::text: the traceback or else the message, and then the remarks.
+Error compose(Error error, bool shows_traceback = true);
+void add_remark(Error& error, const std::string& remark);
+
+// Of a step: what happened, where, what became of the variables, and what to do instead.
+Error explain(Draft draft, State state, History::Repetition repetition);
+
+// Of a script that ended with an `exit_code` other than 0.
+Error explain_exit(int exit_code, const std::optional<wire::Failure>& uncaught);
+
+Error fork_refusal(const std::string& reason);
 
 }  // namespace stepbox::host

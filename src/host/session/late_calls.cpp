@@ -36,21 +36,24 @@ void LateCalls::ended(std::uint64_t ticket, bool has_returned) {
 
 void LateCalls::returned(const std::string& name) { count(returned_, name); }
 
-std::vector<std::string> LateCalls::take_warnings() {
-  std::vector<std::string> warnings;
+std::vector<Warning> LateCalls::take_warnings() {
+  std::vector<Warning> warnings;
   for (const auto& [name, calls] : std::exchange(returned_, {})) {
-    warnings.push_back(call_of(name, calls) +
-                       " returned after the code had stopped waiting for it. It has taken effect, "
-                       "and only its result is lost: do not repeat it if that would act twice.");
+    warnings.push_back(
+        {"late_call",
+         call_of(name, calls) +
+             " returned after the code had stopped waiting for it. It has taken effect, "
+             "and only its result is lost: do not repeat it if that would act twice."});
   }
   Counts untold;
   for (auto& [ticket, call] : running_) {
     if (!std::exchange(call.is_told, true)) count(untold, call.name);
   }
   for (const auto& [name, calls] : untold) {
-    warnings.push_back(call_of(name, calls) +
-                       " had not ended when the code stopped waiting for it. It may still take "
-                       "effect: check before you repeat it.");
+    warnings.push_back(
+        {"late_call", call_of(name, calls) +
+                          " had not ended when the code stopped waiting for it. It may still take "
+                          "effect: check before you repeat it."});
   }
   return warnings;
 }

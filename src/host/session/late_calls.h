@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "host/process/warning.h"
+
 namespace stepbox::host {
 
 // Tool calls that the code has stopped waiting for. They act all the same, and a model that does
@@ -18,7 +20,7 @@ class LateCalls {
   void returned(const std::string& name);
 
   // Each call is told of once while it runs, and once when it has returned.
-  std::vector<std::string> take_warnings();
+  std::vector<Warning> take_warnings();
 
  private:
   struct Running {

@@ -85,7 +85,7 @@ void OutputReader::read_waiting() {
   }
 }
 
-void OutputReader::fill(Report& report) {
+void OutputReader::fill(Report& report, std::vector<Warning>& warnings) {
   read_waiting();
   for (const Stream stream : {Stream::kStdout, Stream::kStderr}) {
     Capture& capture = captures_[index_of(stream)];
@@ -93,9 +93,11 @@ void OutputReader::fill(Report& report) {
     const bool is_stdout = stream == Stream::kStdout;
     (is_stdout ? report.standard_output : report.standard_error) = capture.take_text();
     if (capture.omitted() > 0) {
-      report.warnings.push_back(std::string(is_stdout ? "stdout" : "stderr") + " was cut to " +
-                                format_count(*limit_) +
-                                " characters (Limits.output). Print less, or only a summary.");
+      warnings.push_back({"output_cut",
+                          std::string(is_stdout ? "stdout" : "stderr") + " was cut to " +
+                              format_count(*limit_) +
+                              " characters (Limits.output). Print less, or only a summary.",
+                          "output"});
     }
   }
 }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include "host/process/warning.h"
 #include "host/session/capture.h"
 #include "host/session/print_buffer.h"
 #include "stepbox/report.h"
@@ -45,7 +46,7 @@ class OutputReader {
   // Live output that is still to be passed on.
   std::optional<Output> take_live();
   // At the request's end, and after any kill: the text, and the warnings about it.
-  void fill(Report& report);
+  void fill(Report& report, std::vector<Warning>& warnings);
 
  private:
   void drain(Stream stream);

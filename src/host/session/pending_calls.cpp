@@ -72,12 +72,14 @@ std::vector<PendingCalls::Settled> PendingCalls::collect() {
     if (!node) continue;
     const Call& call = node.mapped();
     open_bytes_ -= call.size;
-    if (call.timeout && at >= call.deadline()) {
+    const bool is_late = call.timeout && at >= call.deadline();
+    if (is_late) {
       answer = timed_out(call.name, *call.timeout);
       at = call.deadline();
     }
     if (call.record) {
       endings_[*call.record] = at;
+      if (is_late) records_[*call.record].ending = ToolCall::Ending::kTimedOut;
       records_[*call.record].duration = sys::to_seconds(at - call.start);
       records_[*call.record].error = valid_utf8(answer.error.substr(0, kRecordedErrorSize));
     }
@@ -116,6 +118,7 @@ std::vector<ToolCall> PendingCalls::take_records() {
     if (const auto record = std::exchange(call.record, std::nullopt)) {
       records_[*record].duration = sys::to_seconds(sys::Clock::now() - call.start);
       records_[*record].error = "still running when the step ended";
+      records_[*record].ending = ToolCall::Ending::kUnfinished;
     }
   }
   return std::exchange(records_, {});

@@ -61,7 +61,7 @@ class PendingCalls {
   std::uint64_t open_bytes() const { return open_bytes_; }
   // The step was stopped during a call. This names the tool in `stop`.
   void give_up(Stop& stop);
-  std::vector<std::string> take_warnings() { return late_.take_warnings(); }
+  std::vector<Warning> take_warnings() { return late_.take_warnings(); }
   std::vector<ToolCall> take_records();
 
  private:

@@ -8,6 +8,7 @@
 #include <variant>
 #include <vector>
 
+#include "host/process/warning.h"
 #include "stepbox/limits.h"
 #include "stepbox/policy.h"
 #include "stepbox/report.h"
@@ -115,6 +116,8 @@ struct Outcome {
   // The handles that the code let go of.
   std::vector<std::uint64_t> released_handles;
   std::vector<wire::Finding> findings;
+  // `report.warnings` has their texts.
+  std::vector<Warning> warnings;
 };
 
 struct StepProgress {

@@ -4,8 +4,6 @@
 
 #include <csignal>
 
-#include "host/session/text.h"
-
 namespace stepbox::host {
 namespace {
 
@@ -28,26 +26,6 @@ std::optional<int> exit_code_of(const Ending& ending, std::optional<int> claimed
   const std::optional<int> status = launcher.wait_status_of(ending.worker_pid, kExitReportWait);
   if (!status) return std::nullopt;
   return WIFSIGNALED(*status) ? -WTERMSIG(*status) : WEXITSTATUS(*status);
-}
-
-Error describe_exit(int exit_code, const std::optional<wire::Failure>& uncaught) {
-  const std::string ending =
-      exit_code < 0 ? "The script was killed by " + signal_name(-exit_code) + "."
-                    : "The script exited with status " + std::to_string(exit_code) + ".";
-  Draft draft{.error = {.kind = exit_code < 0 ? "crash" : "exit", .message = ending}};
-  if (uncaught) {
-    draft = describe_failure(*uncaught);
-    // The traceback is on the script's stderr already.
-    draft.error.text = draft.error.type + ": " + draft.error.message + "\n";
-  }
-  draft.error.text += ending + (draft.advice.empty() ? "" : "\n" + draft.advice);
-  return std::move(draft.error);
-}
-
-Error describe_script_stop(Draft draft) {
-  Error& error = draft.error;
-  error.text = error.traceback.empty() ? error.message : std::string(trimmed(error.traceback));
-  return std::move(error);
 }
 
 }  // namespace stepbox::host

@@ -6,21 +6,19 @@
 #include <optional>
 #include <string>
 
-#include "host/session/exchange.h"
-#include "host/session/explain.h"
-#include "host/session/input_file.h"
+#include "host/session/active_request.h"
+#include "host/session/deferred_warnings.h"
 #include "host/session/pool.h"
 #include "host/session/request.h"
 #include "host/session/state.h"
-#include "host/session/unreported.h"
 #include "host/session/worker_slot.h"
-#include "host/session/workspace_loan.h"
+#include "host/session/workspace_restorer.h"
 #include "host/workspace/script_file.h"
 #include "host/workspace/workspace.h"
 
 namespace stepbox::host {
 
-// Takes one request at a time from its start to its outcome.
+// Owns a worker and its workspace, and admits one request at a time.
 //
 // Call start(), then next() until it returns Finished, then take_outcome(); or abandon() at any
 // point. One thread at a time may do that; the methods marked "any thread" may be called meanwhile.
@@ -37,11 +35,12 @@ class Session {
   std::optional<Outcome> abandon();
 
   // Either the new session or the reason why not.
+  using Forked = std::variant<std::shared_ptr<Session>, Error>;
   // A fork that `is_disposable` takes no checkpoints, and is killed at once when it has to stop.
   // Closing it puts the workspace back, so a session has one of them at a time.
-  std::variant<std::shared_ptr<Session>, Error> fork(bool is_disposable = false);
+  Forked fork(bool is_disposable = false);
   // A fork to save the session from. It takes no checkpoints, and has none of the code's threads.
-  std::variant<std::shared_ptr<Session>, Error> fork_to_read();
+  Forked fork_to_read();
   // Before the first step, for a session that is loaded. That step's result has the `warnings`.
   void continue_from(std::uint32_t step, const std::map<std::uint32_t, std::string>& sources,
                      const std::vector<std::string>& warnings);
@@ -66,19 +65,7 @@ class Session {
   const Pool& pool() const { return *pool_; }
 
  private:
-  // The request that is under way.
-  struct Current {
-    Current(Request request, const Limits& session_limits);
-
-    Request request;
-    const bool is_step;
-    const bool is_last;
-    const bool is_script;
-    const Limits limits;
-    std::optional<InputFile> input;
-    std::optional<Exchange> exchange;
-    std::optional<Outcome> outcome;
-  };
+  using InUse = std::unique_ptr<Session, void (*)(Session*)>;
 
   Session(std::shared_ptr<Pool> pool, SessionSettings settings,
           std::shared_ptr<Workspace> workspace, DiskMeter disk);
@@ -87,33 +74,25 @@ class Session {
   void enter();
   void leave();
   // Enters, and leaves when the result goes.
-  std::unique_ptr<Session, void (*)(Session*)> use();
+  InUse use();
   std::shared_ptr<Workspace> share_workspace();
-  template <class Action>
-  void exclusively(Action action);
-
-  std::optional<Error> prepare_loan();
-  void send(Current& current);
-  void provide_files(Current& current, const StepRequest& step);
-  void finish(Current& current);
-  void finish_script(Current& current, Ending& ending, const wire::Done& done);
-  void apply(Current& current, const wire::Done& done, bool succeeded);
-  Draft describe_ending(Ending& ending, Usage& usage);
-  void set_error(Report& report, Draft draft);
+  void place_script(const std::string& name, std::string_view source);
+  // After WorkerSlot::prepare_fork.
+  Forked fork_with(SessionSettings settings, bool is_disposable);
 
   const std::shared_ptr<Pool> pool_;
   const SessionSettings settings_;
   const std::string workspace_path_;
   SessionState state_;
-  Unreported unreported_;
+  DeferredWarnings deferred_;
   WorkerSlot worker_;
-  std::optional<Current> current_;
+  std::optional<ActiveRequest> current_;
   // The last script's. A fork shares it.
   std::shared_ptr<const ScriptFile> script_file_;
   // Once this session has had a disposable fork.
-  std::shared_ptr<LentWorkspace> lent_workspace_;
+  std::shared_ptr<ForkWorkspace> fork_workspace_;
   // In a disposable fork.
-  std::optional<WorkspaceLoan> loan_;
+  std::optional<WorkspaceRestorer> restorer_;
   // The running step's number, for progress().
   std::atomic<std::uint32_t> step_ = 0;
 

@@ -4,7 +4,8 @@
 
 #include <algorithm>
 
-#include "host/session/standby_words.h"
+#include "host/session/explain.h"
+#include "host/session/explain_standby.h"
 #include "wire/checkpoint_scope.h"
 
 namespace stepbox::host {
@@ -22,21 +23,15 @@ const char* replay_action(const Request& request) {
 
 }  // namespace
 
-Error fork_refusal(const std::string& reason) {
-  Error error{.kind = "policy", .message = "The session cannot be forked: " + reason + "."};
-  error.text = error.message;
-  return error;
-}
-
 WorkerSlot::WorkerSlot(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
-                       SessionState& state, Unreported& unreported, DiskMeter disk)
+                       SessionState& state, DeferredWarnings& deferred, DiskMeter disk)
     : pool_(pool),
       settings_(settings),
       workspace_(workspace.path()),
       state_(state),
-      unreported_(unreported),
+      deferred_(deferred),
       monitor_(pool.supervisor().make<Monitor>(std::move(disk))),
-      files_(pool, settings, workspace, *monitor_, unreported) {}
+      files_(pool, settings, workspace, *monitor_, deferred) {}
 
 bool WorkerSlot::wants_standby() const {
   return settings_.rollback && state_.has_run_code && pool_.can_fork();
@@ -62,18 +57,18 @@ void WorkerSlot::take_checkpoint(bool wanted, std::string_view scope) {
 
 bool WorkerSlot::await_checkpoint() {
   IdleReport idle = monitor_->settle();
-  for (std::string& warning : idle.warnings) unreported_.warn(std::move(warning));
+  for (Warning& warning : idle.warnings) deferred_.warn(std::move(warning));
   if (!idle.loss) return idle.lost_standby;
   const bool had_code = state_.has_run_code;
   if (idle.undone) files_.reopen_request();
   if (idle.undone && !state_.last_change_was_step) monitor_->release();
   if (recover(true) == State::kReset && had_code) {
-    unreported_.lose({std::move(*idle.loss)});
+    deferred_.lose({std::move(*idle.loss)});
   } else if (idle.undone) {
-    unreported_.lose({*idle.loss + ", so the step before this one was undone", State::kRolledBack});
+    deferred_.lose({*idle.loss + ", so the step before this one was undone", State::kRolledBack});
   } else {
-    unreported_.warn("Before this step, " + *idle.loss +
-                     ". It was restored, and no variable was lost.");
+    deferred_.warn({"worker_restored", "Before this step, " + *idle.loss +
+                                           ". It was restored, and no variable was lost."});
   }
   return connection_ && await_checkpoint();
 }
@@ -86,7 +81,7 @@ void WorkerSlot::ensure_ready() {
   if (!connection_) start_new();
 }
 
-void WorkerSlot::connect(sys::Process process, LinkEnds link, std::shared_ptr<ForkGate> gate) {
+void WorkerSlot::connect(sys::Process process, LinkEnds link, std::shared_ptr<SyscallGate> gate) {
   connection_.reset();
   pending_calls_.forget_calls();
   if (gate->network()) gate->network()->report_to(connection_log_, process.pid());
@@ -99,9 +94,9 @@ void WorkerSlot::start_new() {
   for (int attempt = 1;; ++attempt) {
     try {
       FreshWorker fresh = pool_.launcher().take_worker();
-      auto gate = pool_.supervisor().make<ForkGate>(
+      auto gate = pool_.supervisor().make<SyscallGate>(
           fresh.process.pid(), std::move(fresh.listener),
-          ForkGate::Terms{
+          SyscallGate::Terms{
               pool_.grants_processes(), {workspace_, settings_.policy.write}, pool_.make_broker()});
       connect(std::move(fresh.process), std::move(fresh.link), std::move(gate));
       if (replay_setup()) break;
@@ -173,7 +168,7 @@ bool WorkerSlot::roll_back() {
     take_over(std::move(*promoted), std::move(link.near));
     return true;
   } catch (const std::exception& fault) {
-    unreported_.warn(std::string("The rollback failed: ") + fault.what() + ".");
+    deferred_.warn({"rollback_failed", std::string("The rollback failed: ") + fault.what() + "."});
     return false;
   }
 }
@@ -181,7 +176,7 @@ bool WorkerSlot::roll_back() {
 void WorkerSlot::take_over(Monitor::PromotedStandby promoted, LinkEnds link) {
   connect(std::move(promoted.standby.process), std::move(link), std::move(promoted.gate));
   for (std::string& warning : promotion_warnings(promoted.standby.contents, promoted.reason)) {
-    unreported_.warn(std::move(warning));
+    deferred_.warn({"not_in_checkpoint", std::move(warning)});
   }
   renew_standby(true);
 }
@@ -199,7 +194,7 @@ std::optional<Error> WorkerSlot::prepare_fork(bool is_only_read) {
     take_checkpoint(true);
     await_checkpoint();
   }
-  if (const auto loss = unreported_.loss()) return loss->error();
+  if (const auto loss = deferred_.loss()) return loss->error();
   const auto obstacle = obstacle_to_fork(monitor_->standby_contents());
   if (!is_only_read) return obstacle ? std::optional(fork_refusal(*obstacle)) : std::nullopt;
   if (!obstacle && !restores_python_threads(monitor_->standby_contents())) return std::nullopt;
@@ -217,9 +212,10 @@ std::optional<Error> WorkerSlot::fork_into(WorkerSlot& child) {
   link.far = {};
   renew_standby(true);
   if (const auto names = monitor_->child_names(); !names.empty()) {
-    child.unreported_.warn(
-        "This session is a fork, and the session that it was made from keeps its " +
-        list_children(names) + ". Here they count as killed.");
+    child.deferred_.warn(
+        {"not_in_checkpoint",
+         "This session is a fork, and the session that it was made from keeps its " +
+             list_children(names) + ". Here they count as killed."});
   }
   child.take_over(std::move(*promoted), std::move(link.near));
   return std::nullopt;

@@ -5,17 +5,15 @@
 #include <string>
 
 #include "host/process/monitor.h"
+#include "host/session/deferred_warnings.h"
 #include "host/session/exchange.h"
-#include "host/session/file_keeper.h"
+#include "host/session/file_tracker.h"
 #include "host/session/pending_calls.h"
 #include "host/session/pool.h"
 #include "host/session/request.h"
 #include "host/session/state.h"
-#include "host/session/unreported.h"
 
 namespace stepbox::host {
-
-Error fork_refusal(const std::string& reason);
 
 // Keeps a session supplied with a worker: a new one, its standby after a kill, or its parent's
 // standby as a fork. It belongs to the thread that holds the session.
@@ -23,7 +21,7 @@ class WorkerSlot {
  public:
   // The references are to the session's members.
   WorkerSlot(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
-             SessionState& state, Unreported& unreported, DiskMeter disk);
+             SessionState& state, DeferredWarnings& deferred, DiskMeter disk);
 
   // Waits for the last checkpoint, and replaces a worker or standby that has gone since.
   void ensure_ready();
@@ -49,7 +47,7 @@ class WorkerSlot {
 
   // After ensure_ready.
   Connection& connection() { return *connection_; }
-  FileKeeper& files() { return files_; }
+  FileTracker& files() { return files_; }
   // Any thread.
   Monitor& monitor() { return *monitor_; }
   PendingCalls& pending_calls() { return pending_calls_; }
@@ -60,7 +58,7 @@ class WorkerSlot {
   bool await_checkpoint();
   void take_checkpoint(bool wanted, std::string_view scope = {});
   bool wants_standby() const;
-  void connect(sys::Process process, LinkEnds link, std::shared_ptr<ForkGate> gate);
+  void connect(sys::Process process, LinkEnds link, std::shared_ptr<SyscallGate> gate);
   // Puts the standby in the place of a lost worker. False if that could not be done.
   bool roll_back();
   void take_over(Monitor::PromotedStandby promoted, LinkEnds link);
@@ -72,9 +70,9 @@ class WorkerSlot {
   const SessionSettings& settings_;
   const std::string workspace_;
   SessionState& state_;
-  Unreported& unreported_;
+  DeferredWarnings& deferred_;
   const std::shared_ptr<Monitor> monitor_;
-  FileKeeper files_;
+  FileTracker files_;
   std::optional<Connection> connection_;
   PendingCalls pending_calls_;
   const std::shared_ptr<ConnectionLog> connection_log_ = std::make_shared<ConnectionLog>();

@@ -143,7 +143,7 @@ Restoration FileRollback::restore(pid_t standby, bool has_worker_exited) {
   index.refresh(tree_ ? FileIndex::Effort::kThorough : FileIndex::Effort::kQuick);
 
   Failures doubts;
-  Failures broken = judge_held_files(root.get(), standby, doubts);
+  Failures broken = find_broken_files(root.get(), standby, doubts);
   RestorePlan plan;
   if (!has_worker_exited || !root) {
     for (const HeldFile& file : held_) broken.emplace(main_of(file.path), NotRestored::kFailed);
@@ -166,7 +166,7 @@ Restoration FileRollback::restore(pid_t standby, bool has_worker_exited) {
   return result;
 }
 
-Failures FileRollback::judge_held_files(int root, pid_t standby, Failures& doubts) const {
+Failures FileRollback::find_broken_files(int root, pid_t standby, Failures& doubts) const {
   Failures broken;
   for (const auto& [path, entry] : named_) {
     const auto change = log_.changes.find(path);

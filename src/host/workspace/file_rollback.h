@@ -60,7 +60,7 @@ class FileRollback {
 
   // The main files that have changed and cannot be put back, which holds for their side files too.
   // `doubts` gets those that may have changed.
-  Failures judge_held_files(int root, pid_t standby, Failures& doubts) const;
+  Failures find_broken_files(int root, pid_t standby, Failures& doubts) const;
   RestorePlan make_plan(int root, const Failures& broken, Restoration& result) const;
   void unshare_new_names(int root, const RestorePlan& plan) const;
   void settle_held_files(int root, pid_t standby, const RestorePlan& plan, Failures broken,

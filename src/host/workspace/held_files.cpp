@@ -103,13 +103,13 @@ std::optional<std::vector<HeldFile>> list_held_files(pid_t pid, const RootFolder
   return files;
 }
 
-void HoldingCheck::note_fresh(pid_t pid) {
+void OpenFileCheck::note_fresh(pid_t pid) {
   *this = {};
   pid_ = pid;
   descriptor_count_ = sys::count_descriptors(pid);
 }
 
-void HoldingCheck::note_none(pid_t pid) {
+void OpenFileCheck::note_none(pid_t pid) {
   note_fresh(pid);
   non_data_pages_ = sys::count_non_data_pages(pid);
   const auto descriptors = sys::list_descriptors(pid);
@@ -127,7 +127,7 @@ void HoldingCheck::note_none(pid_t pid) {
   if (descriptors_.size() > kMaxChecked) forget();
 }
 
-bool HoldingCheck::may_hold_files(pid_t pid, bool looks_closely) const {
+bool OpenFileCheck::may_hold_files(pid_t pid, bool looks_closely) const {
   if (pid != pid_ || sys::count_descriptors(pid) != descriptor_count_) return true;
   for (const auto& [number, id] : descriptors_) {
     const auto status = status_of_descriptor(pid, number);

@@ -39,7 +39,7 @@ std::optional<std::vector<HeldFile>> list_held_files(pid_t pid, const RootFolder
 
 // Tells in a few microseconds that a process still holds nothing that needs saving. To list its
 // files takes as long as a small step does.
-class HoldingCheck {
+class OpenFileCheck {
  public:
   // The process has run no code.
   void note_fresh(pid_t pid);

@@ -81,7 +81,7 @@ class SessionFiles {
   std::shared_ptr<TrackedFolder> folder_;
   ChangeLog log_;
   std::optional<FileRollback> rollback_;
-  HoldingCheck check_;
+  OpenFileCheck check_;
   // The standby whose files `rollback_` knows.
   pid_t listed_standby_ = 0;
   bool may_be_undone_ = false;

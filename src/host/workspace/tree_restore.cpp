@@ -38,7 +38,7 @@ class Restorer {
       : root_(root), plan_(plan), copies_(copies) {}
 
   Failures run() {
-    for (const auto& [path, target] : plan_) survey(path, target);
+    for (const auto& [path, target] : plan_) inspect(path, target);
     for (auto at = plan_.rbegin(); at != plan_.rend(); ++at) clear(at->first, at->second);
     folder_.reset();
     for (const auto& [path, target] : plan_) {
@@ -69,7 +69,7 @@ class Restorer {
     return folder_.get();
   }
 
-  void survey(const std::string& path, const Target& target) {
+  void inspect(const std::string& path, const Target& target) {
     if (target.entry && !target.entry->status.is_folder()) wanted_.insert(target.entry->status.id);
     auto entry = read_entry(folder_of(path), sys::name_of(path));
     if (!entry) return;

@@ -33,8 +33,8 @@ const std::map<std::string_view, Operation>& vocabulary() {
   return table;
 }
 
-void judge(const wire::Rules& rules, const Operation& operation, const Node& node,
-           Findings& findings) {
+void check_operation(const wire::Rules& rules, const Operation& operation, const Node& node,
+                     Findings& findings) {
   if (auto breach = find_breach(rules, operation)) {
     const Node& place = node.is("comprehension") ? *node.child("target") : node;
     findings.push_back({std::move(breach->rule), place.line(), std::move(breach->message), true});
@@ -101,13 +101,13 @@ std::string imported_module(Knowledge& step, const Node& node) {
 }
 
 // After `from math import *`, a name that is not bound otherwise may be math's.
-void judge_starred(const Knowledge& step, const wire::Rules& rules, const Node& name,
+void check_starred(const Knowledge& step, const wire::Rules& rules, const Node& name,
                    Findings& findings) {
   const auto stars = step.scopes().visible("*", name);
   if (stars.empty() || !step.scopes().visible(name.text("id"), name).empty()) return;
   for (const syntax::Binding& star : stars) {
     const std::string full_name = star.node->parent->text("module") + "." + name.text("id");
-    judge(rules, {full_name, "", false}, name, findings);
+    check_operation(rules, {full_name, "", false}, name, findings);
   }
 }
 
@@ -130,36 +130,37 @@ void check_callables(const Knowledge& step, const wire::Rules& rules, Findings& 
   for (const Node& node : step.tree().nodes()) {
     if (!node.is_any({"Name", "Attribute"}) || node.type_of("ctx") != "Load") continue;
     if (is_only_named(step, node)) continue;
-    if (node.is("Name")) judge_starred(step, rules, node, findings);
+    if (node.is("Name")) check_starred(step, rules, node, findings);
     const std::string name = step.qualified(node);
     if (name.empty()) continue;
     PyObject* builtin = PyDict_GetItemString(PyEval_GetBuiltins(), name.c_str());
-    judge(rules, {name, "", builtin != nullptr && needs_allowing(name, builtin)}, node, findings);
+    check_operation(rules, {name, "", builtin != nullptr && needs_allowing(name, builtin)}, node,
+                    findings);
   }
 }
 
 void check_syntax_rules(const syntax::Tree& tree, const wire::Rules& rules, Findings& findings) {
   if (!restricts_operations(rules)) return;
   for (const Node& node : tree.nodes()) {
-    const auto judge_class = [&](std::string_view type) {
+    const auto check_class = [&](std::string_view type) {
       const auto known = vocabulary().find(type);
-      if (known != vocabulary().end()) judge(rules, known->second, node, findings);
+      if (known != vocabulary().end()) check_operation(rules, known->second, node, findings);
     };
     if (node.is("AugAssign")) {
       const std::string_view symbol = vocabulary().at(node.type_of("op")).name;
-      judge(rules, {std::string(symbol) + "=", symbol}, node, findings);
+      check_operation(rules, {std::string(symbol) + "=", symbol}, node, findings);
     } else if (node.is_any({"BinOp", "UnaryOp", "BoolOp"})) {
-      if (!is_notation(node)) judge_class(node.type_of("op"));
+      if (!is_notation(node)) check_class(node.type_of("op"));
     } else if (node.is("Compare")) {
       const py::Ref ops = node.get("ops");
       for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ops.get()); ++i) {
-        judge_class(Py_TYPE(PyList_GET_ITEM(ops.get(), i))->tp_name);
+        check_class(Py_TYPE(PyList_GET_ITEM(ops.get(), i))->tp_name);
       }
     } else {
-      judge_class(node.type);
+      check_class(node.type);
     }
-    if (node.field == "ifs") judge_class("If");
-    if (node.type.starts_with("Async")) judge(rules, {"async"}, node, findings);
+    if (node.field == "ifs") check_class("If");
+    if (node.type.starts_with("Async")) check_operation(rules, {"async"}, node, findings);
   }
 }
 

@@ -8,7 +8,7 @@ namespace stepbox::worker::guards {
 // Even with no rule or counter, since a later step may count what this one defines.
 void install_dynamic_code();
 
-// Under the rules in force. Imports and callables are judged when they run.
+// Under the rules in force. Imports and callables are checked when they run.
 py::Ref compile_dynamic(const syntax::Source& source);
 
 }  // namespace stepbox::worker::guards

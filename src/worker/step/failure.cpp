@@ -35,8 +35,16 @@ std::string bounded_text(const py::Ref& text) {
          part(length - kHalf);
 }
 
+py::Ref item(const py::Ref& sequence, Py_ssize_t index) {
+  return py::Ref::own(PySequence_GetItem(sequence.get(), index));
+}
+
 std::string text_at(const py::Ref& tuple, Py_ssize_t index) {
-  return bounded(py::utf8(py::Ref::own(PySequence_GetItem(tuple.get(), index)).get()));
+  return bounded(py::utf8(item(tuple, index).get()));
+}
+
+std::uint32_t line_at(const py::Ref& tuple, Py_ssize_t index) {
+  return static_cast<std::uint32_t>(py::check(PyLong_AsLong(item(tuple, index).get())));
 }
 
 }  // namespace
@@ -65,10 +73,15 @@ wire::Failure describe_exception(const py::Ref& exception, PyObject* filename, b
     const RecursionRoom room;
     const py::Ref parts = guest_function("step.errors", "describe")(
         exception, py::Ref::borrow(filename), py::Ref::borrow(is_confined ? Py_True : Py_False));
-    failure.line = static_cast<std::uint32_t>(
-        py::check(PyLong_AsLong(py::Ref::own(PySequence_GetItem(parts.get(), 0)).get())));
+    failure.line = line_at(parts, 0);
     failure.traceback = text_at(parts, 1);
     failure.advice = text_at(parts, 2);
+    const py::Ref frames = guest_function("step.errors", "own_frames")(exception);
+    for (Py_ssize_t i = 0; i < py::check(PySequence_Size(frames.get())); ++i) {
+      const py::Ref frame = item(frames, i);
+      failure.frames.push_back(
+          {text_at(frame, 0), line_at(frame, 1), text_at(frame, 2), text_at(frame, 3)});
+    }
   } catch (const py::Error&) {
     PyErr_Clear();
   }

@@ -112,7 +112,7 @@ bool append_text(PyObject* text) {
 
 // A stream does not tell how it translates newlines, or whether it holds text back. It is fit once
 // a newline has been seen to pass through it unchanged.
-py::Ref write_and_judge(PyObject* stream, PyObject* text) {
+py::Ref write_and_classify(PyObject* stream, PyObject* text) {
   const auto ascii = fit_file != nullptr ? ascii_of(text) : std::nullopt;
   if (!ascii || !ascii->ends_with('\n')) return call(plain_write_text, stream, text);
   Probe sent{*ascii};
@@ -134,7 +134,7 @@ PyObject* write_output_text(PyObject* stream, PyObject* text) {
   if (stream == fit_stream && append_text(text)) {
     return PyLong_FromSsize_t(PyUnicode_GET_LENGTH(text));
   }
-  return py::entry_point([&] { return write_and_judge(stream, text); });
+  return py::entry_point([&] { return write_and_classify(stream, text); });
 }
 
 void set_method(const py::Ref& object, PyMethodDef& method) {

@@ -15,10 +15,10 @@ from stepbox._engine import messages
 from stepbox._model.limits import Limits
 from stepbox._model.outputs import OutputNote
 from stepbox._model.policy import Policy, Protection, names
-from stepbox._model.result import Error, FileChange, Finding, Result, ToolCall, Usage
+from stepbox._model.result import Error, FileChange, Finding, Result, StackFrame, ToolCall, Usage
 
 # The subprotocol of each revision. Both sides use the latest one that the client offers.
-REVISIONS = ("stepbox.v1",)
+REVISIONS = ("stepbox.v1", "stepbox.v1.1")
 
 
 @dataclass(frozen=True)
@@ -128,15 +128,20 @@ FROM_SERVER = _BOTH_WAYS | {
         {"value": None, "stdout": "", "stderr": "", "is_final_answer": False, "error": None}
         | {"state": "kept", "warnings": [], "images": [], "outputs": [], "tool_calls": []}
         | {"files": [], "usage": None, "_output_notes": (), "exit_code": None},
+        added={1: {"_coded_warnings": []}},
     ),
     "Error": Record(
         Error,
         "kind message",
         {"type": None, "line": None, "traceback": "", "repeats": 1, "text": None},
+        added={1: {"cause": None, "limit": None, "frames": (), "_parts": ("", "", "")}},
         read={"text": str},
     ),
+    "StackFrame": Record(StackFrame, "file line function source"),
     "OutputNote": Record(OutputNote, "text position is_last_value small_png"),
-    "ToolCall": Record(ToolCall, "name duration", {"error": None}),
+    "ToolCall": Record(
+        ToolCall, "name duration", {"error": None}, added={1: {"_ending": "answered"}}
+    ),
     "FileChange": Record(FileChange, "path change", {"size": 0}),
     "Usage": Record(
         Usage, "", {"wall_time": 0.0, "cpu_time": 0.0, "peak_memory": 0, "operations": None}

@@ -20,6 +20,9 @@ _MOST_SEARCHED = 50
 _LOOKUP_METHODS = ("pop", "groupby", "sort_values", "set_index", "drop", "remove")
 _UNKNOWN: Any = object()
 
+# A framework whose models know other words sets this.
+wording = "Close keys: {}."
+
 
 def suggest(error: KeyError) -> str | None:
     steps = [
@@ -33,7 +36,8 @@ def suggest(error: KeyError) -> str | None:
     for container in _containers(*steps[-1], missing):
         keys = [key for key in islice(_keys(container), _MOST_KEYS) if _is_plain(key)]
         if missing not in keys and (close := _close(missing, keys)):
-            return f"The key {missing!r} is not there. Close keys: {', '.join(map(repr, close))}."
+            listed = ", ".join(map(repr, close))
+            return f"The key {missing!r} is not there. {wording.format(listed)}"
     return None
 
 

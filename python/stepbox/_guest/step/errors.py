@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import os
 import sys
 import traceback
@@ -33,6 +34,20 @@ def describe(error: BaseException, filename: str | None, confined: bool) -> tupl
     number = max(lines[-1], 0) if lines else 0
     line = sources.line(filename, number) if filename else ""
     return number, _format(error), hints.for_error(error, line, confined)
+
+
+def own_frames(error: BaseException) -> list[tuple[str, int, str, str]]:
+    """The file, line, function and source of each, within the bounds of src/wire/messages.h."""
+    frames = [
+        (frame.f_code.co_filename, max(line or 0, 0), frame.f_code.co_name)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if _is_own(frame.f_code.co_filename)
+    ]
+    del frames[1:-99]
+    return [
+        (file[:300], line, function[:300], linecache.getline(file, line).strip()[:300])
+        for file, line, function in frames
+    ]
 
 
 def _is_own(filename: str) -> bool:

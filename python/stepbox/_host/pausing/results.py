@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from stepbox._host.pausing.paused_step import PausedStep, already_made, listed
-from stepbox._model.result import Error, Result
+from stepbox._model.result import Result
 from stepbox._model.saving import Pending
 
 if TYPE_CHECKING:
@@ -13,17 +13,14 @@ if TYPE_CHECKING:
     from stepbox._host.pausing.replay import Replay
     from stepbox._host.tools.journal import Call, Journal
 
-# In the engine's warnings about calls that outlast their step. Here the journal has their results.
-_LATE_CALL = "stopped waiting for it"
-_UNFINISHED = "still running when the step ended"
-
 
 def conclude(
     journal: Journal, replay: Replay | None, request: StepRequest, result: Result
 ) -> tuple[Result, PausedStep | None]:
     error = result.error
     was_stopped = journal.is_stopping and error is not None and error.kind == "cancelled"
-    warnings = [each for each in result.warnings if not (was_stopped and _LATE_CALL in each)]
+    # The journal has the results of the calls that outlast a stopped step, so none is lost.
+    warnings = result._warnings_without("late_call") if was_stopped else list(result.warnings)
     if replay is not None:
         warnings = list(dict.fromkeys([*replay.step.warnings, *warnings]))
     calls = [*journal.calls.values(), *(replay.leftovers() if replay else ())]
@@ -58,11 +55,7 @@ def _differences(replay: Replay, *, has_ended: bool) -> list[str]:
 def _with_error(result: Result, kind: str, message: str, advice: str) -> Result:
     """In place of the cancellation by which the step was ended."""
     assert result.error is not None
-    old = result.error
-    traceback = old.traceback.replace(old.message, message)
-    text = f"{str(old).replace(old.message, message)}\n{advice}"
-    error = Error(kind=kind, message=message, line=old.line, traceback=traceback, text=text)
-    return result._replace(error=error)
+    return result._replace(error=result.error._reworded(kind, message, advice))
 
 
 def _at_line(result: Result) -> str:
@@ -116,7 +109,7 @@ def _paused(
     )
     result = _with_error(result, "paused", message, "It goes on when the host resumes it.")
     records = [
-        each._replace(error="paused") if each.error == _UNFINISHED else each
+        each._replace(error="paused") if each._ending == "unfinished" else each
         for each in result.tool_calls
     ]
     result = result._replace(tool_calls=records)

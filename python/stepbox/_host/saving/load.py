@@ -63,12 +63,15 @@ def _fill(driver: Driver, reader: Reader) -> None:
         error = failure.error
         if error.kind == "cancelled":
             raise
-        reason = (
-            error.message
-            if error.type in (None, "ValueError")
-            else f"{error.type}: {error.message}"
-        )
-        raise reader.refusal(reason.replace("The step", "loading", 1)[:1000]) from None
+        _, why_stopped, _ = error._parts
+        if why_stopped:
+            ended = "crashed" if error.kind == "crash" else "was stopped"
+            reason = f"loading {ended}: {why_stopped}."
+        elif error.type in (None, "ValueError"):
+            reason = error.message
+        else:
+            reason = f"{error.type}: {error.message}"
+        raise reader.refusal(reason[:1000]) from None
     if type(facts) is not dict or not all(has_shape(facts.get(n), *s) for n, s in _FACTS.items()):
         raise reader.refusal("the worker that loaded it gave a malformed answer")
     if header["pending"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from time import monotonic
 from types import CoroutineType
 
+from stepbox._engine.messages import RETURNED_LATE
 from stepbox._host.observe.watch import watch_call
 from stepbox._host.tools.coroutines import is_async
 from stepbox._host.tools.journal import Journal
@@ -252,11 +253,8 @@ class Toolbox:
             raise TypeError(f"the result of {name} cannot be copied: {fault}") from None
 
     def _too_late(self) -> Answer:
-        """In place of a late value, which would leave a handle that nobody holds.
-
-        The record has no error, by which the engine knows that the tool has acted.
-        """
-        return self._unwanted()[0], ""
+        """In place of a late value, which would leave a handle that nobody holds."""
+        return self._unwanted()[0], RETURNED_LATE
 
     def _unwanted(self) -> Answer:
         return self._raised(RuntimeError("the call was cancelled"))

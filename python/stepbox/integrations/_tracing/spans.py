@@ -116,9 +116,9 @@ def at_end(event: End, consent: Consent) -> Attributes:
     return attributes
 
 
-def failure_text(event: End, consent: Consent) -> str:
+def failure_text(event: End, consent: Consent, *, with_kind: bool = True) -> str:
     if isinstance(event, events.StepEnded) and event.result and (error := event.result.error):
-        text = faults.describe(error, event.step.limits)
+        text = (faults.describe if with_kind else faults.summary)(error, event.step.limits)
         message = error.message if consent.values and error.type else ""
     else:
         text = type(event.exception).__name__

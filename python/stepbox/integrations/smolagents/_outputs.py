@@ -15,6 +15,7 @@ from stepbox._host.extension import (
     preview,
     printed_and_displayed,
     shown_value,
+    warnings_without_cuts,
 )
 
 
@@ -30,8 +31,7 @@ def logs_of(result: Result, length: int, notes: list[str], images: bool) -> str:
     # Only stderr is folded: prints read as they do with smolagents' own executor.
     printed = printed_and_displayed(result) + fold(result.stderr)
     logs = truncate_content(printed, length) if length else ""
-    # The marker in the logs already tells of a cut.
-    warnings = [warning for warning in result.warnings if "(Limits.output)" not in warning]
+    warnings = warnings_without_cuts(result)
     remarks = [*(f"Warning: {warning}" for warning in warnings), *notes]
     if result.images:
         remark = pictures_for_model(result, images=images)[1]

@@ -39,41 +39,41 @@ Block& record_of(Pages block) {
   return blocks[(address / kBlockSize * 2 + (address % kBlockSize == 0 ? 0 : 1)) % blocks.size()];
 }
 
-struct Survey {
+struct BlockContents {
   std::uint64_t fingerprint = 0;
   // A blank page may be the kernel's shared one, and a copy of that would count as the session's.
   std::array<bool, kBlockSize / 4096> has_data{};
   std::size_t bytes = 0;
 };
 
-[[gnu::no_sanitize_address]] void take_survey(Pages block, Survey& survey) {
+[[gnu::no_sanitize_address]] void read_block(Pages block, BlockContents& contents) {
   for_each_resident_page(block, [&](Pages page) {
     const auto index = static_cast<std::size_t>(page.data() - block.data()) / page.size();
     // The place moves from page to page, to meet every column of a table.
     std::uint64_t word = 0;
     std::memcpy(&word, page.data() + index * 37 * sizeof word % page.size(), sizeof word);
-    survey.fingerprint =
-        (survey.fingerprint ^ word ^ (survey.fingerprint >> 29)) * 0x9e3779b97f4a7c15;
+    contents.fingerprint =
+        (contents.fingerprint ^ word ^ (contents.fingerprint >> 29)) * 0x9e3779b97f4a7c15;
     if (word == 0 && is_blank(page)) return;
-    survey.has_data[index] = true;
-    survey.bytes += page.size();
+    contents.has_data[index] = true;
+    contents.bytes += page.size();
   });
 }
 
 class Copier {
  public:
-  void copy(Pages block, const Survey& survey) {
-    if (survey.bytes > budget_) return;
-    budget_ -= survey.bytes;
+  void copy(Pages block, const BlockContents& contents) {
+    if (contents.bytes > budget_) return;
+    budget_ -= contents.bytes;
     const std::size_t size = page_size();
-    if (survey.bytes == kBlockSize && can_collapse_) {
+    if (contents.bytes == kBlockSize && can_collapse_) {
       // The first write splits a shared huge page. Gathering the parts into a new one copies them
       // several times faster than a fault for each, and leaves the step its huge page.
       ::madvise(block.data(), size, kPopulateWrite);
       can_collapse_ = ::madvise(block.data(), block.size(), kCollapse) == 0 || errno != ENOMEM;
     }
     for (std::size_t first = 0, end = 0; first < block.size() / size; first = ++end) {
-      while (end < block.size() / size && survey.has_data[end]) ++end;
+      while (end < block.size() / size && contents.has_data[end]) ++end;
       if (end > first) ::madvise(block.data() + first * size, (end - first) * size, kPopulateWrite);
     }
     ::sched_yield();  // Other sessions' steps come first.
@@ -91,7 +91,7 @@ bool is_readable(int fd, int milliseconds) {
 
 // Until `visit` returns false.
 template <class Visit>
-void survey_blocks(const MemoryMap& map, Visit visit) {
+void read_blocks(const MemoryMap& map, Visit visit) {
   FaultCatcher catcher;
   for (const Mapping& mapping : map) {
     if (!mapping.is_anonymous || !mapping.is_private_data() ||
@@ -99,9 +99,9 @@ void survey_blocks(const MemoryMap& map, Visit visit) {
       continue;
     }
     const bool goes_on = for_each_block(mapping.pages, [&](Pages block) {
-      Survey survey;
-      catcher.attempt([&] { take_survey(block, survey); });
-      return visit(block, survey);
+      BlockContents contents;
+      catcher.attempt([&] { read_block(block, contents); });
+      return visit(block, contents);
     });
     if (!goes_on) return;
   }
@@ -118,8 +118,8 @@ bool is_large_enough_to_copy_ahead() {
 void note_template_memory() {
   if (!is_large_enough_to_copy_ahead()) return;
   const sys::Fd file(::open("/proc/self/maps", O_RDONLY | O_CLOEXEC));
-  survey_blocks(read_memory_map(file.get()), [](Pages block, const Survey& survey) {
-    if (survey.bytes > 0) record_of(block).fingerprint = survey.fingerprint;
+  read_blocks(read_memory_map(file.get()), [](Pages block, const BlockContents& contents) {
+    if (contents.bytes > 0) record_of(block).fingerprint = contents.fingerprint;
     return true;
   });
 }
@@ -129,13 +129,14 @@ void copy_ahead(const MemoryMap& map, int request_fd) {
       is_readable(request_fd, kPauseMilliseconds))
     return;
   Copier copier;
-  survey_blocks(map, [&](Pages block, const Survey& survey) {
-    if (survey.bytes > 0) {
+  read_blocks(map, [&](Pages block, const BlockContents& contents) {
+    if (contents.bytes > 0) {
       Block& record = record_of(block);
-      if (record.fingerprint != survey.fingerprint) record = {survey.fingerprint, kRecentPauses};
+      if (record.fingerprint != contents.fingerprint)
+        record = {contents.fingerprint, kRecentPauses};
       if (record.pauses_left > 0) {
         --record.pauses_left;
-        copier.copy(block, survey);
+        copier.copy(block, contents);
       }
     }
     return !is_readable(request_fd, 0);

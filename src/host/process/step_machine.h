@@ -65,7 +65,7 @@ using StepEvent = std::variant<step_event::StopWanted, step_event::Heard, step_e
 // After kFreeze and kKill nothing more arrives from the worker, so the session's thread is woken.
 enum class StepAction { kNone, kAskForLine, kInterrupt, kFreeze, kThaw, kKill };
 
-struct Ruling {
+struct Transition {
   StepState state;
   StepAction action = StepAction::kNone;
   // When TimePassed is next due.
@@ -73,6 +73,7 @@ struct Ruling {
 };
 
 // `fallbacks` matter only if the state or the event holds a stop, or a notice that makes one.
-Ruling judge_step(StepState state, const StepEvent& event, Fallbacks fallbacks, sys::Instant now);
+Transition next_transition(StepState state, const StepEvent& event, Fallbacks fallbacks,
+                           sys::Instant now);
 
 }  // namespace stepbox::host

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "host/process/warning.h"
 #include "stepbox/report.h"
 
 namespace stepbox::host {
@@ -20,9 +21,9 @@ struct Loss {
 
 // What the next step's result has to say. It is the one way in which a session tells of anything
 // that happened between results. Any thread may use it, and it takes no other lock.
-class Unreported {
+class DeferredWarnings {
  public:
-  void warn(std::string text);
+  void warn(Warning warning);
 
   // Code that ran on fewer variables than the model believes could give wrong results unnoticed.
   // So after a loss, queries are refused until one step has been refused too.
@@ -32,14 +33,14 @@ class Unreported {
 
   // These two hand their news to the result of the step `step`.
   std::optional<Loss> take_loss(std::uint32_t step);
-  std::vector<std::string> take_warnings(std::uint32_t step);
+  std::vector<Warning> take_warnings(std::uint32_t step);
 
   // The result of the step `step`, which ended in `state`, has reached nobody.
   void mark_unseen(std::uint32_t step, State state);
 
  private:
   struct News {
-    std::vector<std::string> warnings;
+    std::vector<Warning> warnings;
     std::optional<Loss> loss;
   };
 

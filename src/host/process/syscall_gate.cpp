@@ -1,4 +1,4 @@
-#include "host/process/fork_gate.h"
+#include "host/process/syscall_gate.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -25,14 +25,14 @@ constexpr int kMostCallsInBackground = 4;
 
 }  // namespace
 
-ForkGate::ForkGate(Supervisor& supervisor, pid_t founder, sys::Fd listener, Terms terms)
+SyscallGate::SyscallGate(Supervisor& supervisor, pid_t founder, sys::Fd listener, Terms terms)
     : supervisor_(supervisor),
       listener_(std::move(listener)),
       terms_{terms.processes && listener_, std::move(terms.metadata), std::move(terms.network)},
       group_(terms_.processes ? std::nullopt : std::optional(founder),
              static_cast<bool>(listener_)) {}
 
-std::shared_ptr<Children> ForkGate::open_for(pid_t worker) {
+std::shared_ptr<Children> SyscallGate::open_for(pid_t worker) {
   const std::lock_guard lock(mutex_);
   if (listener_ && !is_open_) watch_ = supervisor_.watch(*this, listener_.get(), 0);
   is_open_ = true;
@@ -43,17 +43,17 @@ std::shared_ptr<Children> ForkGate::open_for(pid_t worker) {
   return children;
 }
 
-void ForkGate::catch_up_with(const std::shared_ptr<Children>& children) {
+void SyscallGate::catch_up_with(const std::shared_ptr<Children>& children) {
   if (children->needs_scan()) {
     supervisor_.in_background(*this, [children] { children->catch_up(); });
   }
 }
 
-void ForkGate::end_in_background(const std::shared_ptr<Children>& children) {
+void SyscallGate::end_in_background(const std::shared_ptr<Children>& children) {
   supervisor_.in_background(*this, [children] { children->end_all(true); });
 }
 
-void ForkGate::on_ready(int /*tag*/) {
+void SyscallGate::on_ready(int /*tag*/) {
   const std::lock_guard lock(mutex_);
   // Room first, so that a request is never taken and then dropped.
   undecided_.reserve(undecided_.size() + 1);
@@ -74,7 +74,7 @@ void ForkGate::on_ready(int /*tag*/) {
   }
 }
 
-void ForkGate::on_due(sys::Instant now) {
+void SyscallGate::on_due(sys::Instant now) {
   const std::lock_guard lock(mutex_);
   std::erase_if(undecided_, [&](const Waiting& waiting) {
     return !confine::is_still_waiting(listener_.get(), waiting.request) || decide(waiting, now);
@@ -82,23 +82,23 @@ void ForkGate::on_due(sys::Instant now) {
   if (!undecided_.empty()) supervisor_.schedule(*this, now + kRecheckPeriod);
 }
 
-void ForkGate::on_failure(const char* /*what*/) {
+void SyscallGate::on_failure(const char* /*what*/) {
   const std::lock_guard lock(mutex_);
   for (const Waiting& waiting : undecided_) answer(waiting.request, EAGAIN);
   undecided_.clear();
   scanning_ = false;
 }
 
-bool ForkGate::answer(const GateRequest& request, int error) {
+bool SyscallGate::answer(const GateRequest& request, int error) {
   confine::answer_request(listener_.get(), request, error);
   return true;
 }
 
-bool ForkGate::allow(const GateRequest& request) {
+bool SyscallGate::allow(const GateRequest& request) {
   return confine::allow_request(listener_.get(), request);
 }
 
-std::optional<ForkGate::Caller> ForkGate::identify(pid_t thread) {
+std::optional<SyscallGate::Caller> SyscallGate::identify(pid_t thread) {
   for (const auto& tree : trees_) {
     auto children = tree.lock();
     if (!children || !children->owns(thread)) continue;
@@ -113,7 +113,7 @@ std::optional<ForkGate::Caller> ForkGate::identify(pid_t thread) {
   return Caller{member->pid, true, member->allowance};
 }
 
-bool ForkGate::decide(const Waiting& waiting, sys::Instant now) {
+bool SyscallGate::decide(const Waiting& waiting, sys::Instant now) {
   const GateRequest& request = waiting.request;
   const std::optional<Caller> caller = identify(request.caller);
   if (!caller) return answer(request, EPERM);
@@ -137,7 +137,7 @@ bool ForkGate::decide(const Waiting& waiting, sys::Instant now) {
   return answer(request, EPERM);
 }
 
-bool ForkGate::decide_process(const Waiting& waiting, const Caller& caller, sys::Instant now) {
+bool SyscallGate::decide_process(const Waiting& waiting, const Caller& caller, sys::Instant now) {
   const GateRequest& request = waiting.request;
   const auto go_on = [&] { return allow(request); };
   const bool shares_memory =
@@ -156,7 +156,7 @@ bool ForkGate::decide_process(const Waiting& waiting, const Caller& caller, sys:
   return !must_wait;
 }
 
-void ForkGate::scan(const std::shared_ptr<Children>& children) {
+void SyscallGate::scan(const std::shared_ptr<Children>& children) {
   if (scanning_.exchange(true)) return;
   supervisor_.in_background(*this, [this, children] {
     children->scan();
@@ -164,7 +164,7 @@ void ForkGate::scan(const std::shared_ptr<Children>& children) {
   });
 }
 
-bool ForkGate::decide_thread(const Waiting& waiting, const Caller& caller, sys::Instant now) {
+bool SyscallGate::decide_thread(const Waiting& waiting, const Caller& caller, sys::Instant now) {
   const GateRequest& request = waiting.request;
   if (const auto& most = caller.allowance.threads) {
     const pid_t worker = caller.children ? caller.children->worker() : caller.process;
@@ -186,7 +186,7 @@ bool ForkGate::decide_thread(const Waiting& waiting, const Caller& caller, sys::
   return true;
 }
 
-bool ForkGate::decide_signal(const GateRequest& request, const Caller& caller) {
+bool SyscallGate::decide_signal(const GateRequest& request, const Caller& caller) {
   // The process, or for tkill the thread. The caller's own cannot change hands while it waits.
   const auto target = static_cast<pid_t>(request.arguments[0]);
   if (sys::has_thread(caller.process, target)) {
@@ -198,13 +198,13 @@ bool ForkGate::decide_signal(const GateRequest& request, const Caller& caller) {
   return answer(request, caller.children->send_signal(request.caller, target, number));
 }
 
-bool ForkGate::decide_session(const GateRequest& request, const Caller& caller) {
+bool SyscallGate::decide_session(const GateRequest& request, const Caller& caller) {
   if (!caller.children || caller.is_member) return answer(request, EPERM);
   caller.children->allow_session(caller.process, [&] { return allow(request); });
   return true;
 }
 
-bool ForkGate::decide_connect(const Waiting& waiting, const Caller& caller, sys::Instant now) {
+bool SyscallGate::decide_connect(const Waiting& waiting, const Caller& caller, sys::Instant now) {
   const GateRequest& request = waiting.request;
   if (!terms_.network) return answer(request, EPERM);
   const auto log =
@@ -216,7 +216,7 @@ bool ForkGate::decide_connect(const Waiting& waiting, const Caller& caller, sys:
   });
 }
 
-bool ForkGate::answer_in_background(const GateRequest& request, std::function<int()> call) {
+bool SyscallGate::answer_in_background(const GateRequest& request, std::function<int()> call) {
   if (calls_in_background_ >= kMostCallsInBackground) return false;
   supervisor_.in_background(*this, [this, request, call = std::move(call)] {
     int error = 0;

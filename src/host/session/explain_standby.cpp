@@ -1,4 +1,4 @@
-#include "host/session/standby_words.h"
+#include "host/session/explain_standby.h"
 
 namespace stepbox::host {
 namespace {

@@ -20,7 +20,7 @@ namespace stepbox::host {
 // Answers the system calls of one process group that wait for the host. Each kind of request has a
 // method of its own. A call goes on only if its registers alone show it to be allowed; where an
 // argument lies in memory, the host makes the call itself, on a copy.
-class ForkGate : public EventHandler {
+class SyscallGate : public EventHandler {
  public:
   struct Terms {
     // The code may start processes.
@@ -31,7 +31,7 @@ class ForkGate : public EventHandler {
   };
 
   // `founder` is a fresh worker. `listener` is empty where the kernel gives none.
-  ForkGate(Supervisor& supervisor, pid_t founder, sys::Fd listener, Terms terms);
+  SyscallGate(Supervisor& supervisor, pid_t founder, sys::Fd listener, Terms terms);
 
   ProcessGroup& group() { return group_; }
   const std::shared_ptr<NetworkBroker>& network() const { return terms_.network; }

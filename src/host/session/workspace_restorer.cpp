@@ -1,4 +1,4 @@
-#include "host/session/workspace_loan.h"
+#include "host/session/workspace_restorer.h"
 
 #include <chrono>
 #include <exception>
@@ -10,7 +10,7 @@
 namespace stepbox::host {
 namespace {
 
-using Status = LentWorkspace::Status;
+using Status = ForkWorkspace::Status;
 
 constexpr std::chrono::seconds kForkExitWait{30};
 
@@ -22,23 +22,23 @@ bool is_exiting(pid_t pid) {
 
 }  // namespace
 
-const char* LentWorkspace::obstacle() const {
-  if (status == Status::kLent) return "its last disposable fork is still open";
+const char* ForkWorkspace::obstacle() const {
+  if (status == Status::kInUse) return "its last disposable fork is still open";
   if (status == Status::kNotRestored) return "its files could not be put back after the last fork";
   return nullptr;
 }
 
-WorkspaceLoan::WorkspaceLoan(std::shared_ptr<LentWorkspace> workspace)
+WorkspaceRestorer::WorkspaceRestorer(std::shared_ptr<ForkWorkspace> workspace)
     : workspace_(std::move(workspace)) {
   workspace_->snapshot.save();
-  workspace_->status = Status::kLent;
+  workspace_->status = Status::kInUse;
 }
 
-void WorkspaceLoan::note_worker(pid_t worker) {
+void WorkspaceRestorer::note_worker(pid_t worker) {
   if (std::exchange(worker_, worker) != worker) pidfd_ = sys::open_pidfd(worker);
 }
 
-WorkspaceLoan::~WorkspaceLoan() {
+WorkspaceRestorer::~WorkspaceRestorer() {
   const sys::Instant deadline = sys::Clock::now() + kForkExitWait;
   try {
     const bool has_exited = !pidfd_ ||

@@ -1,4 +1,4 @@
-#include "host/process/step_judge.h"
+#include "host/process/step_machine.h"
 
 #include <gtest/gtest.h>
 
@@ -111,30 +111,31 @@ const Story kStories[]{
 };
 // clang-format on
 
-TEST(StepJudge, FollowsTheTable) {
+TEST(StepMachine, FollowsTheTable) {
   for (const Story& story : kStories) {
     StepState state{kRunning};
     for (const Turn& turn : story.turns) {
       SCOPED_TRACE(testing::Message() << story.name << ", turn " << &turn - story.turns.data());
-      const Ruling ruling = judge_step(state, turn.event, story.fallbacks, sys::Instant{turn.at});
-      state = ruling.state;
+      const Transition transition =
+          next_transition(state, turn.event, story.fallbacks, sys::Instant{turn.at});
+      state = transition.state;
       EXPECT_EQ(state.phase, turn.phase);
-      EXPECT_EQ(ruling.action, turn.action);
+      EXPECT_EQ(transition.action, turn.action);
     }
     EXPECT_EQ(state.stop ? std::optional(state.stop->cause) : std::nullopt, story.cause)
         << story.name;
   }
 }
 
-TEST(StepJudge, NoNoticesPutOffAStop) {
+TEST(StepMachine, NoNoticesPutOffAStop) {
   std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): the cases must repeat.
   for (int round = 0; round < 2000; ++round) {
     const Fallbacks fallbacks{static_cast<StandbyState>(random() % 3), random() % 2 == 0};
     sys::Instant now;
-    Ruling ruling = judge_step({kRunning}, kTimeIsUp, fallbacks, now);
+    Transition transition = next_transition({kRunning}, kTimeIsUp, fallbacks, now);
     std::optional<sys::Instant> due;
-    while (ruling.state.phase != kKilled && ruling.state.phase != kFrozen) {
-      if (ruling.call_again) due = ruling.call_again;
+    while (transition.state.phase != kKilled && transition.state.phase != kFrozen) {
+      if (transition.call_again) due = transition.call_again;
       ASSERT_TRUE(due);
       StepEvent event =
           Heard{{static_cast<Notice>(random() % 9), static_cast<std::uint32_t>(random() % 3)}};
@@ -142,7 +143,7 @@ TEST(StepJudge, NoNoticesPutOffAStop) {
         now = *std::exchange(due, {});
         event = TimePassed{};
       }
-      ruling = judge_step(ruling.state, event, fallbacks, now);
+      transition = next_transition(transition.state, event, fallbacks, now);
       ASSERT_LE(now, sys::Instant{325ms});
     }
   }

@@ -1,4 +1,4 @@
-#include "host/session/file_keeper.h"
+#include "host/session/file_tracker.h"
 
 #include <algorithm>
 #include <thread>
@@ -26,22 +26,22 @@ SessionFiles::Settings file_settings(Pool& pool, const SessionSettings& settings
 
 }  // namespace
 
-FileKeeper::FileKeeper(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
-                       Monitor& monitor, Unreported& unreported)
+FileTracker::FileTracker(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
+                         Monitor& monitor, DeferredWarnings& deferred)
     : supervisor_(pool.supervisor()),
       monitor_(monitor),
-      unreported_(unreported),
+      deferred_(deferred),
       budget_(std::max(kLeastCopyBudget, settings.limits.disk.value_or(0))),
       files_(std::make_shared<SessionFiles>(workspace.tracked(),
                                             file_settings(pool, settings, budget_))) {
   if (!workspace.is_private() && settings.rollback) catch_up_in_background();
 }
 
-void FileKeeper::note_host_write() {
+void FileTracker::note_host_write() {
   if (files_->covers_all()) catch_up_in_background();
 }
 
-void FileKeeper::catch_up_in_background() {
+void FileTracker::catch_up_in_background() {
   if (is_catch_up_due_->exchange(true)) return;
   supervisor_.in_background(monitor_, [files = files_, is_due = is_catch_up_due_] {
     // Writes often come in a row, and each round has a cost of its own.
@@ -50,19 +50,20 @@ void FileKeeper::catch_up_in_background() {
   });
 }
 
-void FileKeeper::begin_request(bool is_fresh) {
+void FileTracker::begin_request(bool is_fresh) {
   restored_text_.clear();
-  files_->begin({monitor_.worker_pid(), monitor_.standby_pid()}, is_fresh);
+  const auto [worker, standby] = monitor_.pids();
+  files_->begin({worker, standby}, is_fresh);
   is_in_request_ = true;
 }
 
-void FileKeeper::note_changes() {
+void FileTracker::note_changes() {
   if (std::exchange(is_in_request_, false)) changed_ = files_->end();
 }
 
-void FileKeeper::before_checkpoint() {
+void FileTracker::before_checkpoint() {
   note_changes();
-  const pid_t worker = monitor_.worker_pid();
+  const pid_t worker = monitor_.pids().worker;
   const bool had_hook = std::exchange(has_hook_, files_->wants_save(worker));
   if (has_hook_) {
     monitor_.on_checkpoint(
@@ -72,37 +73,40 @@ void FileKeeper::before_checkpoint() {
   }
 }
 
-void FileKeeper::restore(bool standby_resumes) {
+void FileTracker::restore(bool standby_resumes) {
   repairs_ = {};
   restore_fault_.reset();
   if (is_in_request_ && files_->covers_any()) {
     const bool has_exited = monitor_.await_killed_worker(sys::Clock::now() + kWriterExitWait);
     try {
-      Restoration done = files_->restore(standby_resumes ? monitor_.standby_pid() : 0, has_exited);
+      Restoration done = files_->restore(standby_resumes ? monitor_.pids().standby : 0, has_exited);
       restored_text_ = describe_restored_files(done);
       for (std::string& text : warn_of_unrestored_files(done, budget_)) {
-        unreported_.warn(std::move(text));
+        deferred_.warn({"files_not_restored", std::move(text)});
       }
       repairs_ = std::move(done.repairs);
     } catch (const std::exception& fault) {
       restore_fault_ = fault.what();
-      unreported_.warn("Some files may not have been put back: " + *restore_fault_ + ".");
+      deferred_.warn({"files_not_restored",
+                      "Some files may not have been put back: " + *restore_fault_ + "."});
     }
   }
   note_changes();
 }
 
-void FileKeeper::send_repairs(int control) {
+void FileTracker::send_repairs(int control) {
   if (restore_fault_) throw SandboxError("the saved state may disagree with its open files");
   std::exchange(repairs_, {}).send(control);
 }
 
-void FileKeeper::end_request(Report* step) {
+void FileTracker::end_request(Outcome* step) {
   note_changes();
   ChangedFiles changed = std::exchange(changed_, {});
   if (step == nullptr) return;
-  std::ranges::move(warn_of_unlisted_files(changed), std::back_inserter(step->warnings));
-  step->files = std::move(changed.listed);
+  for (std::string& text : warn_of_unlisted_files(changed)) {
+    step->warnings.push_back({"files_unlisted", std::move(text)});
+  }
+  step->report.files = std::move(changed.listed);
 }
 
 }  // namespace stepbox::host

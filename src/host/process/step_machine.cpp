@@ -1,4 +1,4 @@
-#include "host/process/step_judge.h"
+#include "host/process/step_machine.h"
 
 #include <algorithm>
 
@@ -45,30 +45,30 @@ Cause cause_of(std::uint32_t inner_limit) {
   return Cause::kBrokeProtocol;
 }
 
-struct Judge {
+struct Transitions {
   StepState& state;
   KillLoss loss;
   sys::Instant now;
 
-  Ruling go(StepPhase phase, StepAction action = kNone,
-            std::optional<sys::Instant> call_again = std::nullopt) const {
+  Transition go(StepPhase phase, StepAction action = kNone,
+                std::optional<sys::Instant> call_again = std::nullopt) const {
     state.phase = phase;
     return {std::move(state), action, call_again};
   }
-  Ruling stay() const { return go(state.phase); }
+  Transition stay() const { return go(state.phase); }
 
-  Ruling kill() const {
+  Transition kill() const {
     if (!state.stop) state.stop = Stop{Cause::kDied};
     return go(kKilled, kKill);
   }
 
-  Ruling await_line(Stop stop, StepAction action) const {
+  Transition await_line(Stop stop, StepAction action) const {
     state.stop = std::move(stop);
     state.deadline = now + kSampleWait;
     return go(kSampling, action, state.deadline);
   }
 
-  Ruling interrupt() const {
+  Transition interrupt() const {
     return go(kUnwinding, kInterrupt, std::min(now + kInterruptPeriod, state.deadline));
   }
 
@@ -77,18 +77,18 @@ struct Judge {
     return !is_crash(state.stop->cause) && loss != KillLoss::kNothing;
   }
 
-  Ruling enforce() const {
+  Transition enforce() const {
     if (answered_in_time(*state.stop)) return go(kFrozen, kFreeze);
     if (!is_worth_sparing()) return kill();
     state.deadline = now + (loss == KillLoss::kThreads ? kGraceForThreads : kGraceForVariables);
     return interrupt();
   }
 
-  Ruling operator()(const StopWanted& event) const {
+  Transition operator()(const StopWanted& event) const {
     return state.phase == kRunning ? await_line(event.stop, kAskForLine) : stay();
   }
 
-  Ruling operator()(const Heard& event) const {
+  Transition operator()(const Heard& event) const {
     const wire::Notice& notice = event.notice;
     if (state.phase == kRunning && announces_death(notice.kind)) {
       // It is about to end by itself, and its exit status is worth having.
@@ -103,31 +103,31 @@ struct Judge {
     return enforce();
   }
 
-  Ruling operator()(const TimePassed& event) const {
+  Transition operator()(const TimePassed& event) const {
     const bool is_over = now >= state.deadline;
     if (state.phase == kSampling) return is_over ? enforce() : go(kSampling, kNone, state.deadline);
     if (state.phase != kUnwinding) return stay();
     return is_over || event.memory_runs_away ? go(kFrozen, kFreeze) : interrupt();
   }
 
-  Ruling operator()(const WorkerDied& /*event*/) const {
+  Transition operator()(const WorkerDied& /*event*/) const {
     return state.phase == kIdle ? stay() : kill();
   }
 
-  Ruling operator()(const Aborted& event) const {
+  Transition operator()(const Aborted& event) const {
     if (state.phase == kIdle) return stay();
     state.stop = event.stop;
     return kill();
   }
 
-  Ruling operator()(const Collected& event) const {
+  Transition operator()(const Collected& event) const {
     if (state.phase == kKilled) return stay();
     if (!event.answered) return kill();
     if (state.stop && answered_in_time(*state.stop)) state.stop.reset();
     return go(kMeasuring, state.phase == kFrozen ? kThaw : kNone);
   }
 
-  Ruling operator()(const Measured& event) const {
+  Transition operator()(const Measured& event) const {
     if (state.phase != kMeasuring) return stay();
     if (!state.stop) state.stop = event.passed;
     const bool is_unfit =
@@ -138,8 +138,9 @@ struct Judge {
 
 }  // namespace
 
-Ruling judge_step(StepState state, const StepEvent& event, Fallbacks fallbacks, sys::Instant now) {
-  return std::visit(Judge{state, what_survives_a_kill(fallbacks).loss, now}, event);
+Transition next_transition(StepState state, const StepEvent& event, Fallbacks fallbacks,
+                           sys::Instant now) {
+  return std::visit(Transitions{state, what_survives_a_kill(fallbacks).loss, now}, event);
 }
 
 }  // namespace stepbox::host

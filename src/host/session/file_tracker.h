@@ -6,9 +6,9 @@
 #include <string>
 
 #include "host/process/monitor.h"
+#include "host/session/deferred_warnings.h"
 #include "host/session/pool.h"
 #include "host/session/request.h"
-#include "host/session/unreported.h"
 #include "host/workspace/session_files.h"
 #include "host/workspace/workspace.h"
 
@@ -16,11 +16,11 @@ namespace stepbox::host {
 
 // Keeps a session's files in step with its worker's requests, checkpoints and rollbacks. It belongs
 // to the thread that holds the session.
-class FileKeeper {
+class FileTracker {
  public:
   // The references are to the session's members.
-  FileKeeper(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
-             Monitor& monitor, Unreported& unreported);
+  FileTracker(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
+              Monitor& monitor, DeferredWarnings& deferred);
 
   // `is_fresh`: the worker has run no code, and may get a checkpoint after this request.
   void begin_request(bool is_fresh);
@@ -36,7 +36,7 @@ class FileKeeper {
   const std::string& restored_text() const { return restored_text_; }
 
   // Ends the request. For a step, it gives the report its files.
-  void end_request(Report* step);
+  void end_request(Outcome* step);
 
   // Any thread. The host has written a file.
   void note_host_write();
@@ -49,7 +49,7 @@ class FileKeeper {
 
   Supervisor& supervisor_;
   Monitor& monitor_;
-  Unreported& unreported_;
+  DeferredWarnings& deferred_;
   const std::uint64_t budget_;
   // Shared with the background.
   const std::shared_ptr<SessionFiles> files_;

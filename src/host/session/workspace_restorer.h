@@ -10,14 +10,14 @@
 namespace stepbox::host {
 
 // What a session and its disposable forks share.
-struct LentWorkspace {
-  enum class Status { kFree, kLent, kNotRestored };
+struct ForkWorkspace {
+  enum class Status { kFree, kInUse, kNotRestored };
 
-  LentWorkspace(std::shared_ptr<TrackedFolder> folder, CopyStore::MakeFolder make_folder,
+  ForkWorkspace(std::shared_ptr<TrackedFolder> folder, CopyStore::MakeFolder make_folder,
                 std::uint64_t budget)
       : snapshot(std::move(folder), std::move(make_folder), budget) {}
 
-  // Null if it can be lent.
+  // Null if it is free for a fork.
   const char* obstacle() const;
 
   WorkspaceSnapshot snapshot;
@@ -26,19 +26,19 @@ struct LentWorkspace {
 };
 
 // A disposable fork's use of the workspace. Its end undoes every change since its start.
-class WorkspaceLoan {
+class WorkspaceRestorer {
  public:
-  explicit WorkspaceLoan(std::shared_ptr<LentWorkspace> workspace);
-  WorkspaceLoan(const WorkspaceLoan&) = delete;
-  WorkspaceLoan& operator=(const WorkspaceLoan&) = delete;
+  explicit WorkspaceRestorer(std::shared_ptr<ForkWorkspace> workspace);
+  WorkspaceRestorer(const WorkspaceRestorer&) = delete;
+  WorkspaceRestorer& operator=(const WorkspaceRestorer&) = delete;
   // The worker has been killed by then.
-  ~WorkspaceLoan();
+  ~WorkspaceRestorer();
 
   // Before each request. A killed worker may still finish a write, so its exit is awaited.
   void note_worker(pid_t worker);
 
  private:
-  const std::shared_ptr<LentWorkspace> workspace_;
+  const std::shared_ptr<ForkWorkspace> workspace_;
   pid_t worker_ = 0;
   sys::Fd pidfd_;
 };

@@ -12,26 +12,26 @@
 namespace stepbox::host {
 
 // The measurements of a process tree that take a walk through /proc.
-struct Survey {
+struct TreeReading {
   // Bytes that pipes and sockets may hold, beyond what any program has.
   std::uint64_t buffers = 0;
   std::uint64_t child_memory = 0;
   // Since the worker began.
   sys::Duration child_cpu_time{};
   bool has_runnable_child = false;
-  // Surveys are spaced by what they cost.
+  // Readings are spaced by what they cost.
   sys::Instant next_due;
 };
 
-// Takes the surveys of one worker's tree. It is not for the supervisor's thread.
-class Surveyor {
+// Takes the readings of one worker's tree. It is not for the supervisor's thread.
+class TreeMeter {
  public:
   // `children` is null where the code may start none.
-  Surveyor(pid_t worker, std::shared_ptr<Children> children)
+  TreeMeter(pid_t worker, std::shared_ptr<Children> children)
       : worker_(worker), children_(std::move(children)) {}
 
   void begin_step();
-  Survey take(std::optional<std::uint64_t> memory_limit);
+  TreeReading take(std::optional<std::uint64_t> memory_limit);
 
  private:
   sys::Duration reaped_by_worker() const;

@@ -1,0 +1,220 @@
+#include "host/session/active_request.h"
+
+#include "host/session/explain_standby.h"
+#include "host/session/script_exit.h"
+#include "host/session/text.h"
+
+namespace stepbox::host {
+namespace {
+
+constexpr std::size_t kMaxWarnings = 100;
+
+// A slow on_output must not buy time for code that prints without end.
+Backlog backlog_of(const Connection& connection, const Event& event) {
+  if (std::holds_alternative<Output>(event)) return {connection.channel.get()};
+  return {connection.channel.get(),
+          {connection.streams[0].get(), connection.streams[1].get()},
+          connection.writer.waiting() > 0};
+}
+
+}  // namespace
+
+ActiveRequest::ActiveRequest(Context session, Request request)
+    : session_(session),
+      request_(std::move(request)),
+      step_(std::get_if<StepRequest>(&request_)),
+      is_last_(is_step() && step_->is_last),
+      is_script_(is_step() && step_->runs_script()),
+      limits_(limits_of(request_, session.settings.limits)) {
+  if (!is_step()) return;
+  if (const auto* bytes = std::get_if<std::string_view>(&step_->input)) input_.emplace(*bytes);
+  if (const int* descriptor = std::get_if<int>(&step_->input)) input_.emplace(*descriptor);
+  session_.state.history.begin_step(
+      step_->source, step_->script ? session_.workspace + "/" + step_->script->name : "");
+}
+
+void ActiveRequest::send() {
+  WorkerSlot& worker = session_.worker;
+  const std::uint32_t number = session_.state.history.step();
+  std::optional<Loss> loss;
+  if (is_step()) {
+    loss = session_.deferred.take_loss(number);
+  } else if (effect_of(request_) == Effect::kQuery) {
+    loss = session_.deferred.loss();
+  }
+  if (loss) {
+    Report& report = outcome_.emplace().report;
+    report.state = loss->state;
+    report.error = loss->error();
+    return;
+  }
+  wire::FrameWriter& writer = worker.connection().writer;
+  if (input_) {
+    writer.attach(input_->file());
+    writer.add(wire::Input{});
+  }
+  write_request(writer, request_, limits_, number, session_.workspace);
+  const bool may_be_killed = worker.is_replaceable() || is_script_ || session_.is_disposable;
+  const auto* call = std::get_if<CallRequest>(&request_);
+  const Enforcement enforcement = is_step()         ? step_->enforcement
+                                  : call != nullptr ? call->enforcement
+                                                    : Enforcement{};
+  worker.files().begin_request(!session_.state.has_run_code && !is_last_);
+  worker.monitor().begin(limits_, may_be_killed ? KillCost::kNothing : KillCost::kSessionState,
+                         enforcement.excludes_cpu_wait);
+  // Outside a step, a tool's call would be in no result.
+  Exchange::Options options{.stops_at_output_limit = enforcement.stops_at_output_limit};
+  if (is_step()) {
+    options = {&session_.state.setup.tool_names(), step_->live_output,
+               enforcement.stops_at_output_limit, is_script_};
+  }
+  exchange_.emplace(worker.connection(), worker.monitor(), worker.pending_calls(), limits_,
+                    options);
+  exchange_->order_bytecode_from(session_.pool.launcher());
+}
+
+Event ActiveRequest::next() {
+  if (!outcome_) {
+    session_.worker.monitor().reader_returned();
+    Event event = exchange_->next();
+    if (std::holds_alternative<Pause>(event) || std::holds_alternative<Output>(event)) {
+      session_.worker.monitor().reader_left(backlog_of(session_.worker.connection(), event));
+    }
+    if (!std::holds_alternative<Finished>(event)) return event;
+    finish();
+  }
+  if (exchange_) {
+    if (auto output = exchange_->take_output()) return std::move(*output);
+  }
+  return Finished{};
+}
+
+void ActiveRequest::finish() {
+  WorkerSlot& worker = session_.worker;
+  Ending ending = worker.monitor().end(exchange_->answered(), session_.settings.limits.memory);
+  wire::Done done = exchange_->take_done();
+  Outcome& outcome = outcome_.emplace();
+  if (!ending.lost_worker && !is_script_) {
+    update_state(done, !ending.stop && !done.failure);
+    outcome.released_handles = std::move(done.released_handles);
+  }
+
+  Report& report = outcome.report;
+  exchange_->fill(outcome);
+  report.usage = ending.usage;
+  report.usage.operations = done.operations;
+  if (ending.stop && ending.stop->in_tool) worker.pending_calls().give_up(*ending.stop);
+  report.tool_calls = worker.pending_calls().take_records();
+
+  if (ending.warning) session_.deferred.warn(std::move(*ending.warning));
+  // The output may have passed its limit just before the end.
+  if (exchange_->passed_output_limit() && (!ending.stop || ending.stop->cause == Cause::kDied)) {
+    ending.stop = Stop{Cause::kOutput};
+  }
+  if (is_script_) {
+    finish_script(ending, done);
+  } else if (ending.stop) {
+    Draft draft = describe_ending(ending);
+    draft.restores_threads = restores_python_threads(worker.monitor().standby_contents());
+    if (ending.lost_worker) report.state = worker.recover(!is_last_);
+    if (!is_step() && report.state == State::kReset) {
+      session_.deferred.lose({"the session's process was lost while the host was copying values"});
+    }
+    set_error(std::move(draft));
+  } else if (done.failure) {
+    set_error(describe_failure(*done.failure));
+  } else {
+    report.is_final_answer = done.is_final_answer;
+    outcome.value = exchange_->take_value();
+    outcome.findings = std::move(done.findings);
+  }
+  worker.files().end_request(is_step() ? &outcome : nullptr);
+  if (is_step()) gather_warnings(done);
+  for (const Warning& warning : outcome.warnings) report.warnings.push_back(warning.text);
+}
+
+// What happened before the step comes first.
+void ActiveRequest::gather_warnings(const wire::Done& done) {
+  std::vector<Warning> warnings = session_.deferred.take_warnings(session_.state.history.step());
+  std::ranges::move(session_.worker.pending_calls().take_warnings(), std::back_inserter(warnings));
+  for (std::size_t i = 0; i < std::min(done.warnings.size(), kMaxWarnings); ++i) {
+    warnings.push_back({"worker", valid_utf8(done.warnings[i])});
+  }
+  std::ranges::move(outcome_->warnings, std::back_inserter(warnings));
+
+  ConnectionLog::Entries log = session_.worker.connection_log().take();
+  outcome_->report.connections = std::move(log.attempts);
+  std::optional<Error>& error = outcome_->report.error;
+  for (std::string& refusal : log.refusals) {
+    // Libraries and programs reword a refusal, so their exception gets the true reason added.
+    if (error && error->kind == "exception") {
+      add_remark(*error, refusal);
+    } else {
+      warnings.push_back({"connection_refused", std::move(refusal)});
+    }
+  }
+  if (log.left_out != 0) {
+    warnings.push_back({"connections_unlisted", "Only the step's first " +
+                                                    std::to_string(ConnectionLog::kMostAttempts) +
+                                                    " connections are reported, and not " +
+                                                    std::to_string(log.left_out) + " more."});
+  }
+  outcome_->warnings = std::move(warnings);
+}
+
+void ActiveRequest::finish_script(Ending& ending, const wire::Done& done) {
+  WorkerSlot& worker = session_.worker;
+  Report& report = outcome_->report;
+  report.exit_code = exit_code_of(ending, exchange_->claimed_exit_code(), session_.pool.launcher());
+  if (!report.exit_code) {
+    report.error = compose(describe_ending(ending).error);
+    report.state = State::kRolledBack;
+  } else if (*report.exit_code != 0) {
+    report.error =
+        explain_exit(*report.exit_code, done.failure ? done.failure : exchange_->uncaught());
+  }
+  if (is_last_ || session_.is_disposable) {
+    if (!report.exit_code) worker.files().restore(false);
+    worker.discard();
+  } else if (const bool had_code = session_.state.has_run_code;
+             worker.recover(true) == State::kReset && had_code) {
+    report.state = State::kReset;
+  }
+}
+
+Draft ActiveRequest::describe_ending(Ending& ending) {
+  Stop& stop = *ending.stop;
+  if (stop.position && stop.position->operations != wire::Notice::kNotCounted) {
+    outcome_->report.usage.operations = stop.position->operations;
+  }
+  if (stop.cause == Cause::kDied) {
+    // A worker that still answered the sample signal was killed by us, so its status says nothing.
+    const bool needs_status = !stop.position || stop.position->kind == wire::NoticeKind::kExit;
+    stop.detail = describe_death(
+        stop.position,
+        needs_status ? session_.pool.launcher().wait_status_of(ending.worker_pid) : std::nullopt);
+  }
+  return describe_stop(stop, limits_, session_.state.history);
+}
+
+// After a request that the worker has survived.
+void ActiveRequest::update_state(const wire::Done& done, bool succeeded) {
+  SessionState& state = session_.state;
+  const Effect effect = effect_of(request_);
+  if (effect == Effect::kChange) state.has_run_code = true;
+  if (effect == Effect::kSetup && succeeded) state.setup.record(std::move(request_));
+  if (is_step() && done.keeps_source) state.history.keep_source();
+  if (effect == Effect::kQuery) return;
+  state.last_change_was_step = is_step();
+  session_.worker.renew_standby(!is_last_);
+}
+
+void ActiveRequest::set_error(Draft draft) {
+  const bool counts = is_step() && draft.error.kind != "cancelled";
+  const auto repetition =
+      counts ? session_.state.history.record_failure(draft.error) : History::Repetition{};
+  draft.restored_files = session_.worker.files().restored_text();
+  outcome_->report.error = explain(std::move(draft), outcome_->report.state, repetition);
+}
+
+}  // namespace stepbox::host
