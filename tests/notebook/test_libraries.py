@@ -71,6 +71,20 @@ def test_a_jpeg_stays_one_and_is_also_an_image(session):
     assert [size(png) for png in result.images] == [(3, 2)]
 
 
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        ("HTML(url='page.html')", "url"),
+        ("Javascript('f()', lib='a.js')", "lib"),
+        ("Image(url='a.png', width=5)", "width"),
+        ("FileLink('a', url_prefix='b')", "url_prefix"),
+    ],
+)
+def test_the_stand_in_warns_of_an_argument_that_it_ignores(session, call, name):
+    (warning,) = session.run(f"import IPython\nshown = IPython.display.{call}").warnings
+    assert f"ignores `{name}`" in warning
+
+
 def test_each_cell_starts_on_a_new_figure(session):
     assert len(session.run("plt.plot([1, 2])").images) == 1
     assert session.run("plt.get_fignums()").value == []

@@ -83,6 +83,13 @@ def test_markup_help_and_variables(notebook):
         ("%%writefile\ntext", 1, "%%writefile takes one file name"),
         ("%env NOT_SET", 1, "no environment variable NOT_SET"),
         ("%timeit -n1", 1, "needs code"),
+        ("%timeit -c pass", 1, "%timeit takes -n, -r, -p, -q, -o, -v here: option -c"),
+        ("%time --no-raise-error 1", 1, "%time takes no options here"),
+        ("%%time --no-raise-error\n1", 1, "%%time takes no options here"),
+        ("%%bash --bg\ntrue", 1, "%%bash takes --no-raise-error here: option --bg"),
+        ("%run book.ipynb", 1, "%run takes a plain Python file"),
+        ("%cd -", 1, "no previous folder"),
+        ("%set_env HOME", 1, "NAME=value"),
     ],
 )
 def test_a_wrong_magic_is_a_clear_error(notebook, code, line, message):
@@ -161,3 +168,75 @@ def test_pip_installs_for_this_session_alone(shell):
     assert result.ok, str(result)
     assert result.value.startswith(str(shell.workspace))
     assert shell.run(f"!python -c 'import {name} as m; print(m.answer)'").stdout == "42\n"
+
+
+@pytest.mark.parametrize(
+    "magic",
+    [
+        "%precision 2",
+        "%matplotlib widget",
+        "%load_ext dotenv",
+        "%config InlineBackend.figure_format = 'svg'",
+        "%aimport json",
+        "%autoreload",
+        "%pdb on",
+    ],
+)
+def test_a_setting_that_would_show_in_ipython_warns(notebook, magic):
+    result = notebook.run(f"x = 1\n{magic}\nx")
+    assert result.value == 1
+    assert result.warnings == [f"Line 2: `{magic}` does nothing here, unlike in IPython."]
+
+
+def test_autoreload_warns_of_each_edit_that_it_does_not_load(notebook):
+    def edit(number):
+        return f"open('shapes.py', 'w').write('x = {number}'); os.utime('shapes.py', (0, {number}))"
+
+    notebook.run(f"import importlib, os\n{edit(1)}\nimport shapes")
+    assert notebook.run("%autoreload 2\n%autoreload 2").warnings == []
+    (warning,) = notebook.run(edit(2)).warnings
+    assert "importlib.reload(shapes)" in warning
+    assert notebook.run("shapes.x").warnings == []
+    reloaded = notebook.run(f"{edit(3)}\nimportlib.reload(shapes).x")
+    assert (reloaded.value, reloaded.warnings) == (3, [])
+    assert notebook.run(edit(4)).warnings == [warning]
+    assert notebook.run(f"%autoreload 0\n{edit(5)}").warnings == []
+
+
+def test_a_field_that_fails_leaves_only_itself_and_warns(shell):
+    result = shell.run("n = 3\n!echo $n b | awk '{print $1}' | grep -E '3{1}'")
+    assert result.stdout == "3\n"
+    assert result.warnings == [
+        "Line 2: {print $1} has no value in Python. Unlike IPython, the rest is filled in."
+    ]
+
+
+def test_quotes_count_as_in_the_shell_with_a_warning(shell):
+    result = shell.run("n = 3\n!echo $n b | awk '{{print $2}}'\n!echo $n '{n}'")
+    assert result.stdout == "b\n3 3\n"
+    assert [warning.partition(". IPython miscounts")[0] for warning in result.warnings] == [
+        "Line 2: $n is filled in",
+        "Line 2: $2 is left to the shell",
+        "Line 3: $n is filled in",
+    ]
+
+
+def test_a_script_that_fails_under_run_leaves_the_session_as_it_was(notebook):
+    notebook.write_file("app/a.py", "first = 1\n1 / 0")
+    state = "(sys.path[:], sys.argv, sys.modules['__main__'])"
+    error = notebook.run(f"import sys\nbefore = {state}\n%run app/a.py").error
+    assert (error.type, error.line) == ("ZeroDivisionError", 3)
+    assert notebook.run(f"first, before == {state}").value == (1, True)
+
+
+def test_help_is_about_the_object_and_two_marks_give_its_source(notebook):
+    notebook.run("name = 'os'\ndef f(a, b=2):\n    'Adds.'\n    return a + b")
+    assert notebook.run("name?").stdout.startswith("Type: str\nString form: os\n")
+    assert notebook.run("f?").stdout.endswith("Signature: f(a, b=2)\nDocstring:\nAdds.\n")
+    assert notebook.run("f??").stdout.endswith("    return a + b\n")
+    assert "number of items" in notebook.run("??len").stdout
+    assert notebook.run("%who str\n%whos int").stdout == "name\nThere are no such variables.\n"
+
+
+def test_ls_marks_folders(shell):
+    assert shell.run("%mkdir a\n%ls").stdout == "a/\n"

@@ -24,9 +24,15 @@ CompiledStep compile_cell(Session& session, py::Ref& source, const py::Ref& file
   return compile();
 }
 
-bool hides_value(const py::Ref& source) {
-  return PyUnicode_FindChar(source.get(), ';', 0, PY_SSIZE_T_MAX, -1) >= 0 &&
-         guest_function("notebook.rewriting", "ends_with_semicolon")(source).get() == Py_True;
+bool hides_value(const py::Ref& source, const py::Ref& value) {
+  if (!value || value.get() == Py_None) return false;
+  const auto has = [&](const char* part) {
+    return py::check(PyUnicode_Contains(source.get(), py::text(part).get())) != 0;
+  };
+  return (has(";") &&
+          guest_function("notebook.rewriting", "ends_with_semicolon")(source).get() == Py_True) ||
+         (has("__magic__") &&
+          guest_function("notebook.magics", "captures")(value).get() == Py_True);
 }
 
 }  // namespace stepbox::worker

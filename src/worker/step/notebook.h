@@ -11,7 +11,7 @@ namespace stepbox::worker {
 // As compile_step. Only a cell that is no Python is rewritten, and `source` is then replaced.
 CompiledStep compile_cell(Session& session, py::Ref& source, const py::Ref& filename);
 
-// Whether the cell ends with a semicolon.
-bool hides_value(const py::Ref& source);
+// Whether the cell ends with a semicolon, or else %%capture takes its last value, if it has one.
+bool hides_value(const py::Ref& source, const py::Ref& value);
 
 }  // namespace stepbox::worker

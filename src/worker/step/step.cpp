@@ -179,9 +179,8 @@ class Step {
     }
     reply_.done.keeps_source =
         defines_code(step.code.get()) || (step.prelude && defines_code(step.prelude.get()));
-    const bool is_value_hidden = session_.dialect.notebook && hides_value(text);
     value_ = evaluate(session_, step);
-    if (is_value_hidden) value_ = {};
+    if (session_.dialect.notebook && hides_value(text, value_)) value_ = {};
     if (value_ && value_.get() != Py_None && !session_.answer) {
       const LastPlace place(step.code, last_line_of(source));
       reply_.value = encode_last_value(session_, value_);

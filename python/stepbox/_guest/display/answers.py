@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import io
+from typing import Any
 
 from stepbox._guest.display import figures, forms
 from stepbox._guest.display.publisher import publisher
 from stepbox._values.opaque import Opaque
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _MAX_DEPTH = 4
 

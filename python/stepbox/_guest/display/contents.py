@@ -5,11 +5,8 @@ from __future__ import annotations
 import binascii
 import json
 import re
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any
 
 # These follow src/host/session/displays.cpp, which takes a breach for a forged message.
 _MIME_TYPE = re.compile(r"[a-zA-Z0-9.+_-]{1,100}/[a-zA-Z0-9.+_-]{1,100}")

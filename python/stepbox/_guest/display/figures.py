@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import io
 import sys
+from typing import Any
 from weakref import WeakSet
 
 from stepbox import _worker
 from stepbox._guest.display.publisher import publisher
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # Figures that have not changed since they were last drawn for the host.
 _unchanged: WeakSet[Any] = WeakSet()

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from types import MethodType
+from typing import Any
 
 from stepbox._guest.display import figures, pictures
 from stepbox._guest.display.protocol import METHODS
 from stepbox._guest.display.publisher import publisher
 from stepbox._values.preview import preview
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection
-    from typing import Any
 
 
 def is_image(value: object) -> bool:

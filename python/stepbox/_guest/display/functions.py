@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection, Mapping
+from typing import Any
 
 from stepbox._guest.display import figures, forms
 from stepbox._guest.display.publisher import publisher
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Collection, Mapping
-    from typing import Any
 
 
 def show(

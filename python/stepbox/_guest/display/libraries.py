@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 from functools import wraps
+from typing import Any
 
 from stepbox import _worker
 from stepbox._guest.display import figures, functions
 from stepbox._guest.display.publisher import publisher
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _PLOTLY_OWN_FORM = "plotly_mimetype"
 # Its other renderers want a browser, or put megabytes of script into each output.

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import io
+from collections.abc import Mapping
+from typing import Any
 
 from stepbox._values.model_pictures import MAX_BYTES, MAX_SIDE, fits
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-    from typing import Any
 
 _RASTER_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")

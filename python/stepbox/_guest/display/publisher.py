@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections import deque
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from stepbox import _worker
 from stepbox._guest.display import pictures, state
 from stepbox._guest.display.contents import encode_bundle
 from stepbox._guest.display.summary import summarize
 from stepbox._values.model_pictures import MAX_COUNT
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Mapping
-    from typing import Any
 
 # The host keeps no more, so no more are drawn.
 _MAX_PICTURES = 100
@@ -92,6 +89,8 @@ class Publisher:
 
     def clear(self, *, wait: bool = False) -> None:
         """Take back this step's outputs: now, or when the next one comes."""
+        if self.captured is not None:
+            return self.captured.clear()
         self._clears_next = wait
         if not wait:
             self._waiting.clear()

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import Any
+
 from stepbox._guest.display import figures, forms, functions, protocol, state
 from stepbox._guest.display.publisher import publisher
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 
 def finish(value: object, was_stopped: bool) -> tuple[str, ...]:
@@ -18,8 +16,9 @@ def finish(value: object, was_stopped: bool) -> tuple[str, ...]:
             _show_the_rest(value)
             publisher.flush()
     finally:
-        while publisher.at_step_end:
-            publisher.at_step_end.pop()()
+        actions, publisher.at_step_end = publisher.at_step_end, []
+        for action in reversed(actions):
+            action()
         figures.end_step()
         if state.in_notebook:
             figures.close_all()

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from stepbox._guest.display.contents import is_json
 from stepbox._guest.display.pictures import has_picture
 from stepbox._values.preview import MAX_LENGTH, preview
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Mapping
 
 # Such as <IPython.core.display.HTML object>, which says nothing of the content.
 _BARE_REPR = re.compile(r"<[\w.<>]+ (object|(object )?at 0x[0-9a-fA-F]+)>")

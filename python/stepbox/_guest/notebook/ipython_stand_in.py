@@ -9,12 +9,15 @@ import sys
 from html import escape
 from importlib.machinery import ModuleSpec
 from types import ModuleType
+from typing import Any
 
 from stepbox._guest.display import functions
+from stepbox._guest.display.publisher import publisher
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+
+def _ignore(subject: object, **options: object) -> None:
+    for name in (name for name, value in options.items() if value is not None):
+        publisher.warn(f"{type(subject).__name__} ignores `{name}` here: IPython is not installed.")
 
 
 class DisplayObject:
@@ -27,6 +30,7 @@ class DisplayObject:
     ) -> None:
         if isinstance(data, os.PathLike) or (isinstance(data, str) and os.path.isfile(data)):
             data, filename = None, data
+        _ignore(self, **options, url=None if isinstance(self, Image) else url)
         self.url, self.filename = url, filename
         self.data = data if filename is None else self._read(filename)
 
@@ -84,7 +88,9 @@ class Image(DisplayObject):
             data, url = None, data
         elif isinstance(data, str) and mimetypes.guess_type(data[-20:])[0]:
             data, filename = None, data
-        super().__init__(data, url, filename)
+        if url is None:  # A file's size on the page is metadata, which outputs never have.
+            options.update(width=None, height=None)
+        super().__init__(data, url, filename, **options)
 
     def _read(self, filename: Any) -> bytes:
         with open(filename, "rb") as file:
@@ -99,6 +105,7 @@ class Image(DisplayObject):
 
 class FileLink:
     def __init__(self, path: Any, **options: object) -> None:
+        _ignore(self, **options)
         self.path = os.fsdecode(path)
 
     def _repr_html_(self) -> str:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 
 from stepbox._guest.notebook import MAGIC
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 _LANGUAGE = r"(?i:i?python3?|py3?|tool_code)"
 _FENCE = rf"(?:`{{3,}}|~{{3,}})[ \t]*{_LANGUAGE}?[ \t]*"
@@ -103,15 +100,15 @@ def translate(source: str, filename: str) -> str:
         rest = text[len(magic[0]) :].replace("\\\n", " ").strip()
         name, _, arguments = rest.replace("\t", " ", 1).partition(" ")
         if magic["help"]:
-            name, arguments = "pinfo", magic["help"].strip("?")
+            name, arguments = "pinfo2" if "??" in text else "pinfo", magic["help"].strip("?")
         elif escape[0] == "!":
-            name, arguments = "sx" if magic["target"] or escape == "!!" else "!", rest
+            name, arguments = "!!" if magic["target"] or escape == "!!" else "!", rest
         body = None
         if escape == "%%":
             if not is_first or magic["target"]:
                 message = f"the cell magic %%{name} must be the first line of the code"
                 raise SyntaxError(message, (filename, number + 1, 1, text))
-            body = "" if name in _AROUND_CELL else source[magic.start() + len(text) + 1 :]
+            body = source[magic.start() + len(text) + 1 :]
         else:
             is_first = False
         call = f"{MAGIC}({_CALL_AS_STEP}, {name!a}, {arguments.strip()!a}, {body!a})"

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import glob
+import importlib
 import os
 import re
 import shlex
+import site
 import sys
-
-from stepbox._guest.display.publisher import publisher
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,51 +34,63 @@ class Lines(list[str]):
     def n(self) -> str:
         return "\n".join(self)
 
+    def sort(self) -> Lines:  # type: ignore[override]
+        """As SList's, it makes a new list."""
+        return Lines(sorted(self))
+
 
 def system(magic: Invocation) -> None:
-    _command(magic, magic.expanded(), captures=False)
+    _command(magic, magic.arguments, captures=False)
 
 
 def output_lines(magic: Invocation) -> Lines:
-    return Lines(_command(magic, magic.expanded(), captures=True).splitlines())
+    return Lines(_command(magic, magic.arguments, captures=True).splitlines())
 
 
 def alias(magic: Invocation) -> None:
-    _command(magic, f"{magic.name} {magic.expanded()}", captures=False)
+    program = "ls -F" if magic.name == "ls" else magic.name
+    _command(magic, f"{program} {magic.arguments}", captures=False)
 
 
 def script(magic: Invocation) -> None:
     """Unlike !command, it raises if it fails, as in IPython."""
     import subprocess
 
-    words = shlex.split(magic.expanded(), comments=True)
-    raises = "--no-raise-error" not in words
-    words = [word for word in words if word != "--no-raise-error"]
+    # Long options are the magic's wherever they stand, and the other words are the shell's.
+    own = [word for word in magic.words() if re.match("--.", word)]
+    words = [word for word in magic.words() if word not in own]
+    goes_on, _ = magic.options(own, "", "no-raise-error")
+    options, arguments = magic.options(words, "elo:suvx")
+    if arguments and "-s" not in options:
+        raise magic.mistake("takes arguments for its script after -s")
+    flags = [word for word in words[: len(words) - len(arguments)] if word != "--"]
     # Not on standard input, where a command that reads would eat the rest of the script.
-    arguments = words[1:] if words[:1] == ["-s"] else []
-    options = [] if words[:1] == ["-s"] else words
-    command = [_program(magic.name), *options, "-c", magic.body or "", magic.name, *arguments]
+    command = [f"/bin/{magic.name}", "-c", *flags, "--", magic.body or "", magic.name, *arguments]
     status = _start(command, _environment(), merges=False, captures=False).returncode
-    if status and raises:
-        raise subprocess.CalledProcessError(status, f"%%{magic.name}")
-
-
-def _program(shell: str) -> str:
-    return path if os.access(path := f"/bin/{shell}", os.X_OK) else "/bin/sh"
+    if status and not goes_on:
+        raise subprocess.CalledProcessError(status, str(magic))
 
 
 def _command(magic: Invocation, command: str, *, captures: bool) -> str:
+    if command.rstrip().endswith("&"):
+        raise OSError("Background processes not supported.")
+    command = magic.expand(command)
     environment = _environment()
     if pip := _PIP.match(command):
         command = f"{shlex.quote(sys.executable)} -m pip{command[pip.end() :]}"
         environment.setdefault("PIP_DISABLE_PIP_VERSION_CHECK", "1")
         if not _OWN_DESTINATION.search(command):
             environment.setdefault("PIP_PREFIX", os.path.expanduser(_PREFIX))
-    ended = _start([_program("bash"), "-c", command], environment, merges=True, captures=captures)
+    shell = "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
+    ended = _start([shell, "-c", command], environment, merges=True, captures=captures)
     if pip:
-        _find_new_packages()
-    if ended.returncode:
-        publisher.warn(f"Line {magic.line}: the command ended with status {ended.returncode}.")
+        for folder in _package_folders():
+            site.addsitedir(folder)
+        importlib.invalidate_caches()
+    if status := ended.returncode:
+        magic.warn(f"the command ended with status {status}.")
+    if not captures:
+        magic.globals["_exit_code"] = 128 - status if status > 128 else status
     return ended.stdout or ""
 
 
@@ -114,8 +127,6 @@ def _destination(stream: Any) -> int:
 
 
 def _package_folders() -> list[str]:
-    import glob
-
     prefix = glob.escape(os.path.expanduser(_PREFIX))
     folder = "lib*/python3*/*-packages"
     return [*glob.glob(f"{prefix}/{folder}"), *glob.glob(f"{prefix}/local/{folder}")]
@@ -130,12 +141,3 @@ def _environment() -> dict[str, str]:
         folders += filter(None, [environment.get("PYTHONPATH")])
         environment["PYTHONPATH"] = os.pathsep.join(folders)
     return environment
-
-
-def _find_new_packages() -> None:
-    import importlib
-    import site
-
-    for folder in _package_folders():
-        site.addsitedir(folder)
-    importlib.invalidate_caches()

@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import ast
 import gc
-import re
 import resource
 import time
+from collections.abc import Callable
 from itertools import repeat
+from typing import Any
 
 from stepbox._guest.display.publisher import publisher
+from stepbox._guest.notebook.invocation import Invocation
+from stepbox._guest.notebook.rewriting import ends_with_semicolon
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    from stepbox._guest.notebook.invocation import Invocation
-
-_OPTION = re.compile(r"-(?:([nrp])\s*(\d+)|([qo]+))(?:\s+|$)")
 _LOOP = """
 def timed(_turns, _clock):
     _start = _clock()
@@ -37,7 +32,7 @@ def _spell(seconds: float, digits: int = 3) -> str:
         return f"{int(seconds // 60)}min {int(seconds % 60)}s"
     units = (("s", 1.0), ("ms", 1e-3), ("\u03bcs", 1e-6))
     unit, size = next((each for each in units if seconds >= each[1]), ("ns", 1e-9))
-    return f"{float(f'{seconds / size:.{digits}g}'):g} {unit}"
+    return f"{seconds / size:.{digits}g} {unit}"
 
 
 def _start_watch() -> Callable[[], None]:
@@ -57,11 +52,13 @@ def _start_watch() -> Callable[[], None]:
 def time_cell(magic: Invocation) -> None:
     """The rest of the cell is the step itself."""
     if magic.arguments and not magic.arguments.startswith("#"):
-        raise magic.mistake("takes its code on the lines below it")
+        raise magic.mistake("takes no options here, and its code on the lines below it")
     publisher.at_step_end.append(_start_watch())
 
 
 def time_line(magic: Invocation) -> Any:
+    if magic.arguments.startswith("--"):
+        magic.options(magic.arguments.split(), "")
     tree = magic.parse(magic.arguments)
     last = None
     if tree.body and isinstance(ending := tree.body[-1], ast.Expr):
@@ -69,10 +66,12 @@ def time_line(magic: Invocation) -> Any:
         last = magic.compile(ast.Expression(ending.value), "eval")
     statements, variables = magic.compile(tree, "exec"), magic.variables()
     report = _start_watch()
-    exec(statements, variables)
-    value = None if last is None else eval(last, variables)
-    report()
-    return value
+    try:
+        exec(statements, variables, magic.locals)
+        value = None if last is None else eval(last, variables, magic.locals)
+    finally:
+        report()
+    return None if ends_with_semicolon(magic.arguments) else value
 
 
 class TimeitResult:
@@ -98,11 +97,12 @@ class TimeitResult:
 
 
 def timeit(magic: Invocation) -> TimeitResult | None:
-    code, flags, numbers = magic.arguments, "", {}
-    while option := _OPTION.match(code):
-        code, flags = code[option.end() :], flags + (option[3] or "")
-        if option[1]:
-            numbers[option[1]] = int(option[2])
+    words = magic.arguments.split()
+    options, rest = magic.options(words, "n:r:p:qov:")
+    loops, count = int(options.get("-n", 0)), int(options.get("-r", _RUNS))
+    if count < 1:
+        raise magic.mistake("needs at least one run")
+    code = magic.arguments.split(None, len(words) - len(rest))[-1] if rest else ""
     timed = _timed_function(magic, code)
 
     def run(loops: int) -> float:
@@ -114,14 +114,13 @@ def timeit(magic: Invocation) -> TimeitResult | None:
             if collects:
                 gc.enable()
 
-    loops = numbers.get("n") or 1
-    while not numbers.get("n") and run(loops) < _LEAST_SECONDS:
-        loops *= 10
-    runs = [run(loops) for _ in range(numbers.get("r") or _RUNS)]
-    result = TimeitResult(loops, runs, numbers.get("p") or 3)
-    if "q" not in flags:
+    loops = loops or next(10**power for power in range(10) if run(10**power) >= _LEAST_SECONDS)
+    result = TimeitResult(loops, [run(loops) for _ in range(count)], int(options.get("-p", 3)))
+    if "-q" not in options:
         print(result)
-    return result if "o" in flags else None
+    if "-v" in options:
+        magic.globals[options["-v"]] = result
+    return result if "-o" in options else None
 
 
 def _timed_function(magic: Invocation, code: str) -> Callable[..., float]:
