@@ -79,7 +79,8 @@ if(STEPBOX_PYTHON)
   include(cmake/python.cmake)
 endif()
 
-if(NOT SKBUILD)
+# The wheel of a development build is made in the same folder as its library.
+if(STEPBOX_IN_PLACE OR NOT SKBUILD)
   include(cmake/library.cmake)
 endif()
 

@@ -1,8 +1,7 @@
-# `make run` and `make test` set up all that they need, in .venv and build/.
+# Each target sets up all that it needs, in .venv and build/. See docs/internals/development.md.
 
 .DEFAULT_GOAL := build
-.NOTPARALLEL:
-.PHONY: run test test-python lint format clean
+.PHONY: run test test-all test-programs clean
 
 include mk/setup.mk
 include $(filter-out mk/setup.mk,$(sort $(wildcard mk/*.mk)))
@@ -10,26 +9,21 @@ include $(filter-out mk/setup.mk,$(sort $(wildcard mk/*.mk)))
 run: build
 	$(PY) examples/agent_steps.py
 
-# Each file in mk/ adds its own checks to TESTS.
-test: test-python $(TESTS)
+# The two tiers. A part NAME is the target test-NAME.
+FIRST_TIER := cpp library package client-install python remote
+SECOND_TIER := slow tsan old-client sdist differential oldest-libraries heavy-libraries \
+	$(addprefix python,$(OTHER_PYTHONS)) soak
+PARTS ?= $(FIRST_TIER) $(SECOND_TIER)
 
-test-python: build $(STAMPS)/all
-	$(PY) -m pytest -q -n 2 --dist loadfile $(ARGS)
+# All that the first tier installs or compiles. With -j, these overlap.
+test-programs: $(INSTALLED) cpp-tests library-hosts
 
-SOURCES = $(shell find src include tests examples -name '*.cpp' -o -name '*.c' -o -name '*.h')
+# One part at a time even under -j, since a test that is marked `alone` needs that.
+test: test-programs
+	$(MAKE) -j1 $(addprefix test-,$(FIRST_TIER))
 
-lint: $(BUILD)/cpp/build.ninja $(STAMPS)/all $(STAMPS)/lint
-	ruff check .
-	ruff format --check .
-	mypy
-	lint-imports --no-cache
-	@clang-format --dry-run --Werror $(SOURCES)
-	@printf '%s\n' $(filter-out %.h,$(SOURCES)) | xargs -n 4 -P $(shell nproc) clang-tidy --quiet -p $(BUILD)/cpp
-
-format: $(STAMPS)/lint
-	ruff check --fix-only --quiet .
-	ruff format --quiet .
-	@clang-format -i $(SOURCES)
+test-all:
+	+@CI=true mk/run-parts.sh $(PARTS)
 
 clean:
 	rm -rf build dist python/stepbox/*.so python/stepbox/_keeper

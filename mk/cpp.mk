@@ -2,8 +2,7 @@
 
 SANITIZE := -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS
 
-TESTS += test-cpp
-.PHONY: test-cpp googletest
+.PHONY: cpp-tests test-cpp googletest
 
 # Where this cannot install it, tests/cpp/CMakeLists.txt downloads it.
 googletest:
@@ -13,6 +12,8 @@ googletest:
 $(BUILD)/cpp/build.ninja: mk/cpp.mk | $(STAMPS)/build googletest
 	$(CMAKE) -B $(BUILD)/cpp -DSTEPBOX_TESTS=ON -DCMAKE_CXX_FLAGS="$(SANITIZE)"
 
-test-cpp: $(BUILD)/cpp/build.ninja
-	cmake --build $(BUILD)/cpp --target stepbox_tests
+cpp-tests: $(BUILD)/cpp/build.ninja
+	$(COMPILE) $(BUILD)/cpp --target stepbox_tests
+
+test-cpp: cpp-tests
 	ctest --test-dir $(BUILD)/cpp --output-on-failure

@@ -26,7 +26,7 @@ fuzz-values: export ASAN_OPTIONS := detect_leaks=0
 fuzz-values: build $(STAMPS)/libraries $(STAMPS)/test
 
 $(FUZZERS): fuzz-%: $(BUILD)/fuzz/build.ninja
-	cmake --build $(BUILD)/fuzz --target $*_fuzzer
+	$(COMPILE) $(BUILD)/fuzz --target $*_fuzzer
 	mkdir -p $(BUILD)/fuzz/corpus/$*
 	FUZZ_SEEDS=$(BUILD)/fuzz/corpus/$* $(BUILD)/fuzz/tests/cpp/fuzz/$*_fuzzer $(BUILD)/fuzz/corpus/$* \
 		-max_total_time=$(FUZZ_SECONDS) -malloc_limit_mb=64 -print_final_stats=1 \

@@ -1,6 +1,6 @@
 # The long mode of tests/guards/test_differential.py. ARGS="--first-seed 20000" gives other programs.
 
-.PHONY: differential
+.PHONY: differential test-differential
 
-differential: build
+differential test-differential: build $(STAMPS)/test
 	PYTHONPATH=tests $(PY) -m guards.differential $(ARGS)

@@ -1,6 +1,5 @@
 # Wheels for users who should not have to compile, and a trial of the server in a container.
 
-TESTS += test-client-install
 .PHONY: wheel test-client-install test-container
 
 $(STAMPS)/wheel: | $(STAMPS)/venv
@@ -9,14 +8,12 @@ $(STAMPS)/wheel: | $(STAMPS)/venv
 
 # For this interpreter, and for systems whose C library is no older than this machine's. The second
 # is the client, for every other system.
-wheel: $(STAMPS)/build $(STAMPS)/test $(STAMPS)/wheel
-	rm -rf build/wheel
-	$(PY) -m build --wheel --no-isolation --outdir build/wheel .
-	$(PY) -m auditwheel repair --wheel-dir dist build/wheel/*.whl
+wheel: $(WHEEL) $(STAMPS)/wheel
+	$(PY) -m auditwheel repair --wheel-dir dist $(WHEEL)/*.whl
 	STEPBOX_CLIENT_ONLY=1 $(PY) -m build --wheel --no-isolation --outdir dist .
 
-test-client-install: build $(STAMPS)/all
-	PYTHONPATH=tests $(PY) tests/package/client_install.py
+test-client-install: $(INSTALLED)
+	PYTHONPATH=tests $(WITH_WHEEL) tests/package/client_install.py
 
 # Needs root, runc and Docker's seccomp profile. On Debian: apt-get install runc
 # golang-github-docker-docker-dev

@@ -1,4 +1,4 @@
-# The virtual environment, and a build whose files land in python/stepbox.
+# The virtual environment, a build whose files land in python/stepbox, and the wheel of that build.
 
 PYTHON ?= python3
 VENV ?= .venv
@@ -8,6 +8,8 @@ PY := $(abspath $(VENV))/bin/python
 INSTALL := $(PY) -m uv pip install --quiet --python $(PY)
 CMAKE := cmake -G Ninja -DPython_EXECUTABLE=$(PY) --log-level=WARNING \
 	$(if $(shell command -v ccache),-DCMAKE_CXX_COMPILER_LAUNCHER=ccache)
+# Without the flags, since Ninja would take them for a share in the jobs of make -j.
+COMPILE := MAKEFLAGS= cmake --build
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 .PHONY: build
@@ -30,7 +32,7 @@ $(STAMPS)/build $(STAMPS)/test $(STAMPS)/lint: $(STAMPS)/%: pyproject.toml | $(S
 	touch $@
 
 # The other extras' packages need Python 3.11.
-EXTRAS_OF_3_10 := $(addprefix --extra=,dspy openai-agents opentelemetry sentry smolagents)
+EXTRAS_OF_3_10 := $(addprefix --extra=,client dspy openai-agents opentelemetry sentry serve smolagents)
 EXTRAS = $(if $(findstring 3.10.,$(shell $(PY) --version)),$(EXTRAS_OF_3_10),--all-extras)
 
 $(STAMPS)/all: $(STAMPS)/libraries $(STAMPS)/test
@@ -41,4 +43,35 @@ $(BUILD)/build.ninja: | $(STAMPS)/build
 	$(CMAKE) -B $(BUILD) -DCMAKE_BUILD_TYPE=Release -DSTEPBOX_IN_PLACE=ON
 
 build: $(BUILD)/build.ninja
-	cmake --build $(BUILD)
+	$(COMPILE) $(BUILD)
+
+# The package's own backend, on the objects of `make build`, so nothing is compiled twice.
+WHEEL := $(BUILD)/wheel
+PACKAGE_FILES := $(shell find python src include cmake -name __pycache__ -prune -o \
+	-name '*.so' -o -name _keeper -o -type f -print)
+
+# It has the list of files, so that a removed file renews the wheel too.
+$(BUILD)/package-files: build
+	@echo $(PACKAGE_FILES) | cmp -s - $@ || echo $(PACKAGE_FILES) > $@
+
+$(WHEEL): $(BUILD)/package-files $(PACKAGE_FILES) CMakeLists.txt pyproject.toml README.md
+	rm -rf $@
+	MAKEFLAGS= $(PY) -m build --wheel --no-isolation --outdir $@ -Cbuild-dir=$(BUILD) .
+
+# $(call install_wheel,FOLDER) makes an environment with the wheel and the packages of $(VENV).
+# Their files are hard links, so it takes seconds, and $(VENV) goes on seeing the checkout.
+define install_wheel
+	rm -rf $(1)
+	$(PY) -m venv --without-pip $(1)
+	cp -al $(VENV)/lib $(1) 2>/dev/null || cp -a $(VENV)/lib $(1)
+	rm $(1)/lib/*/site-packages/stepbox.pth
+	$(PY) -m uv pip install --quiet --python $(1)/bin/python --no-deps $(WHEEL)/*.whl
+	$(1)/bin/python -m compileall -q $(1)/lib/*/site-packages/stepbox
+endef
+
+INSTALLED := $(BUILD)/installed/ready
+WITH_WHEEL := PATH="$(abspath $(BUILD))/installed/bin:$$PATH" $(abspath $(BUILD))/installed/bin/python
+
+$(INSTALLED): $(WHEEL) $(STAMPS)/all
+	$(call install_wheel,$(@D))
+	touch $@

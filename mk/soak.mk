@@ -1,9 +1,11 @@
-# The endurance scenarios at full size, the security suite after a rollback, then how costs grow.
-# `make test` runs them at a small size.
+# The endurance scenarios at full size, and the security suite after a rollback. `make soak` also
+# measures how costs grow.
 
-.PHONY: soak
+.PHONY: soak test-soak
 
-soak: build $(STAMPS)/test $(STAMPS)/bench
-	SOAK=long $(PY) -m pytest -q -s tests/soak
-	SECURITY=after-rollback $(PY) -m pytest -q tests/security
+test-soak: $(INSTALLED)
+	SOAK=long $(PYTEST) -n 2 -rP tests/soak $(ARGS)
+	SECURITY=after-rollback $(PYTEST) $(IN_PARALLEL) tests/security $(ARGS)
+
+soak: test-soak $(STAMPS)/bench
 	PYTHONPATH=tests $(PY) -m bench growth

@@ -14,6 +14,8 @@ import pytest
 import cases
 from processes import children_of
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

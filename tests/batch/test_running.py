@@ -8,6 +8,7 @@ import sys
 import pytest
 
 
+@pytest.mark.slow
 def test_humaneval_has_164_passes(batch, humaneval):
     assert "164 ok, 0 failed" in batch.run("--jobs", 2)
     assert [row["id"] for row in batch.results() if row["ok"]] == humaneval

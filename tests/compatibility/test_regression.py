@@ -7,6 +7,7 @@ pytest.importorskip("test.test_grammar", reason="this interpreter lacks CPython'
 from compatibility import compare, modules
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", modules.QUICK)
 def test_cpythons_tests_end_in_a_session_as_they_do_outside(module):
     comparison = compare.compare(module)

@@ -23,4 +23,9 @@ list(TRANSFORM thread_parts PREPEND ${PROJECT_SOURCE_DIR}/src/worker/runtime/che
 add_executable(keep_threads EXCLUDE_FROM_ALL keep_threads.cpp ${thread_parts})
 target_link_libraries(keep_threads PRIVATE stepbox_sys Threads::Threads ${CMAKE_DL_LIBS})
 
+# The tests of the installed library, linked to the objects: for TSan, and for clang-tidy.
+file(GLOB api_tests CONFIGURE_DEPENDS installed/*_test.cpp)
+add_executable(api_tests EXCLUDE_FROM_ALL ${api_tests})
+target_link_libraries(api_tests PRIVATE stepbox_api GTest::gtest_main)
+
 add_subdirectory(../fuzz fuzz)

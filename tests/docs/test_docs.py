@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from skips import not_applicable
+
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -38,7 +40,7 @@ def run_page(page, folder):
 @each([page for page in PAGES if python_blocks(page, runnable=True)])
 def test_a_pages_python_runs_in_order(page, tmp_path):
     if sys.version_info < (3, 11) and page.name in ("frameworks.md", "mcp.md"):
-        pytest.skip("these frameworks need Python 3.11")
+        not_applicable("these frameworks need Python 3.11")
     ran = run_page(page, tmp_path)
     assert ran.returncode == 0, ran.stderr
 

@@ -22,6 +22,7 @@ def test_an_ordinary_program_gives_cpythons_output(session, case):
         )
 
 
+@pytest.mark.slow
 def test_all_of_humaneval_passes_in_one_session(session):
     programs = humaneval()
     if programs is None:

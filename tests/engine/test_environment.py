@@ -29,6 +29,7 @@ def test_ctypes_finds_the_libraries_that_it_finds_in_the_host(session, name):
     assert (result.error, result.stderr, result.value) == (None, "", ctypes.util.find_library(name))
 
 
+@pytest.mark.heavy
 def test_numba_compiles_a_steps_function_that_asks_for_a_cache(make_session):
     pytest.importorskip("numba")
     session = make_session(limits=stepbox.Limits(timeout=200))

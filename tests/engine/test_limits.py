@@ -1,12 +1,13 @@
 """Each limit: what it counts, what it says, and what becomes of the variables."""
 
+import asyncio
 import threading
 import time
 
 import pytest
 
 from cases import LONG_SLEEP, STUCK_IN_C
-from stepbox import Limits, Opaque
+from stepbox import AsyncSession, Limits, Opaque
 
 SPIN = "for _ in range(10**13): pass"
 STOPS = {
@@ -122,9 +123,23 @@ def test_cpu_burnt_during_a_tool_call_counts_against_the_timeout(session):
 
 
 def test_the_total_timeout_includes_tools(session):
+    """`run` makes a plain call on its own thread, so the call has ended by the report."""
     error = session.run("nap(0.8)", limits=Limits(total_timeout=0.4)).error
     assert error.kind == "timeout"
-    assert "the tool nap" in error.message
+    assert "its time limit of 0.4 s (Limits.total_timeout) while the tool nap ran" in error.message
+
+
+def test_the_total_timeout_does_not_wait_for_an_async_tool():
+    async def nap():
+        await asyncio.Event().wait()
+
+    async def main():
+        async with AsyncSession(tools={"nap": nap}) as session:
+            return (await session.run("nap()", limits=Limits(total_timeout=1))).error
+
+    error = asyncio.run(main())
+    assert error.kind == "timeout"
+    assert "still waiting for the tool nap at its time limit of 1 s" in error.message
 
 
 def test_a_tool_timeout_is_an_exception_that_the_code_can_catch(make_session):

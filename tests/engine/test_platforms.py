@@ -41,6 +41,9 @@ def test_a_default_grant_that_has_no_effect_is_named_when_the_code_meets_it(sess
     assert "/mnt/c" not in str(session.run(f"os.listdir('{tmp_path.parent}')").error)
 
 
+# The kernel counts the descriptors that all of a user's processes have in transit against the
+# sender's limit, so other tests' sessions would use up the lowest one.
+@pytest.mark.alone
 @pytest.mark.parametrize("confinement", ["required", "off"])
 def test_a_low_limit_on_open_files_is_raised_or_named(confinement):
     lines = run_host(f"""
@@ -52,8 +55,6 @@ def test_a_low_limit_on_open_files_is_raised_or_named(confinement):
                 with stepbox.Pool(policy=policy) as pool:
                     print(pool.session().run("6 * 7").value)
             except stepbox.SandboxError as error:
-                is_shared = soft == 72 and "Too many references" in str(error)
-                print("shared" if is_shared else "ulimit -n" in str(error) or error)
+                print("ulimit -n" in str(error) or error)
     """)
-    # Descriptors that this user's other processes have in transit count against the limit too.
-    assert lines in (["42", least, *["True"] * 4] for least in ("42", "shared"))
+    assert lines == ["42", "42", *["True"] * 4]

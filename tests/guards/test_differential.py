@@ -89,6 +89,7 @@ def test_ordinary_programs_pass_with_every_guard_on(make_session, case):
         assert not result.warnings
 
 
+@pytest.mark.slow
 def test_humaneval_passes_with_every_guard_on(make_session):
     programs = humaneval()
     if programs is None:

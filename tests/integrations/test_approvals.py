@@ -7,8 +7,9 @@ import sys
 import pytest
 
 from processes import eventually
+from skips import since_python
 
-pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="as the frameworks need")
+pytestmark = since_python(3, 11, why="these frameworks need Python 3.11")
 
 CODE = "n += 1; print('paying'); [pay(quote()), pay(7), n]"
 

@@ -1,15 +1,15 @@
 """The adapters on the pool of a real server."""
 
 import shutil
-import sys
 
 import pytest
 
 import stepbox
 from integrations import agent_steps as steps
 from server import Server
+from skips import since_python
 
-pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="as the frameworks need")
+pytestmark = since_python(3, 11, why="these frameworks need Python 3.11")
 
 
 @pytest.fixture(scope="module")

@@ -10,6 +10,7 @@ import typing
 
 import pytest
 
+from skips import not_applicable
 from stepbox.integrations._signatures.functions import as_function
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.prompt import describe
@@ -138,7 +139,7 @@ def through_pydantic_ai(tools, record, write):
 @pytest.mark.parametrize("adapter", [through_langchain, through_openai, through_pydantic_ai])
 def test_what_is_shown_binds_and_the_tool_gets_its_own_names(adapter, seed):
     if sys.version_info < (3, 11) and adapter is not through_openai:
-        pytest.skip("the framework needs Python 3.11")
+        not_applicable("the framework needs Python 3.11")
     tools, received, meant = dict(random_tools(seed)), [], []
 
     def write(prompt):

@@ -1,7 +1,6 @@
 """The three kinds of case, their verdicts and their limits."""
 
 import json
-import os
 import pickle
 import subprocess
 import sys
@@ -138,6 +137,7 @@ for rival in rivals:
 """
 
 
+@pytest.mark.alone
 def test_a_solution_that_is_starved_of_cpu_is_not_failed_for_it():
     verdict, wall_time = subprocess.check_output([sys.executable, "-c", STARVED], text=True).split()
     assert verdict == "accepted"
@@ -204,6 +204,7 @@ def test_the_reward_example_scores_its_completions():
     assert scores == [1, 0, 0.5, 0, 0, 0]
 
 
+@pytest.mark.slow
 def test_humaneval_is_accepted_in_isolation(pool):
     tasks = cases.public("humaneval") or pytest.skip("set HUMANEVAL to its .jsonl.gz file")
     failed = {}
@@ -216,9 +217,9 @@ def test_humaneval_is_accepted_in_isolation(pool):
     assert (len(tasks), failed) == (164, {})
 
 
+@pytest.mark.slow
 def test_accepted_contest_solutions_are_accepted(pool):
     tasks = cases.public("contest") or pytest.skip("set CONTEST to its .jsonl.gz file")
-    tasks = tasks if "CONTEST" in os.environ else tasks[::6]  # All of them take long.
     rules = {"compare": "tokens", "tolerance": 1e-6}
     found = {task["id"]: pool.judge(task["solution"], task["cases"], **rules) for task in tasks}
     assert {name: str(verdict) for name, verdict in found.items() if not verdict} == {}

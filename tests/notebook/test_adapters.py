@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
+from skips import not_applicable
+
 if sys.version_info < (3, 11):
-    pytest.skip("these frameworks need Python 3.11", allow_module_level=True)
+    not_applicable("these frameworks need Python 3.11")
 
 from mcp import MCPError, StdioServerParameters
 from pydantic_ai import Agent

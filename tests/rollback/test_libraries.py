@@ -4,6 +4,7 @@
 """
 
 import os
+from importlib.util import find_spec
 
 import pytest
 
@@ -94,8 +95,7 @@ def export():
         "export()",
     ),
 }
-WANTS_HEAVY = os.environ.get("LIBRARIES") == "heavy"
-LIBRARIES = HEAVY if WANTS_HEAVY else LIGHT
+LIBRARIES = [*LIGHT, *(pytest.param(module, marks=pytest.mark.heavy) for module in HEAVY)]
 
 
 @pytest.fixture
@@ -115,9 +115,10 @@ def grpc_server():
 
 @pytest.mark.parametrize("module", LIBRARIES)
 def test_a_library_works_after_each_rollback(request, make_session, roll_back, time_out, module):
-    if not WANTS_HEAVY:
-        pytest.importorskip(module)
-    setup, use = LIBRARIES[module]
+    package = "vl_convert" if module == "altair" else module.partition(".")[0]
+    if find_spec(package) is None:
+        pytest.skip(f"needs {package}")
+    setup, use = (LIGHT | HEAVY)[module]
     if module == "grpc":
         variables = {"address": request.getfixturevalue("grpc_server")}
         session = make_session(limits=ROOMY, policy=Policy(network=True), variables=variables)
@@ -127,7 +128,7 @@ def test_a_library_works_after_each_rollback(request, make_session, roll_back, t
     first = session.run(use)
     first.raise_for_error()
     assert session.run(COUNT_THREADS).value > 1
-    for turn in range(5 if WANTS_HEAVY else 2):
+    for turn in range(5 if module in HEAVY else 2):
         stopped = time_out(session) if turn % 2 else roll_back(session, use)
         again = session.run(use, limits=Limits(timeout=60))
         assert (stopped.state, again.error, again.value) == ("rolled_back", None, first.value)

@@ -179,7 +179,6 @@ def test_an_async_session_saves_and_loads(path):
     asyncio.run(main())
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="as the server's packages need")
 def test_a_remote_session_pauses_saves_and_loads(path):
     paid, approved = [], []
 

@@ -16,12 +16,7 @@ from security.staging import stage
 NOBODY = 65534
 # These need what is not staged, or would start this again.
 LEFT_OUT = ("test_libraries.py", "test_syscall_numbers.py", "test_users.py")
-
-
-@pytest.fixture
-def public_folder():
-    with tempfile.TemporaryDirectory(prefix="stepbox-staged-", dir="/tmp") as folder:
-        yield Path(folder)
+FILES = sorted({path.name for path in Path(__file__).parent.glob("test_*.py")}.difference(LEFT_OUT))
 
 
 def as_ordinary_user(home):
@@ -37,23 +32,30 @@ def as_root():
     return prefix, {}
 
 
-@pytest.mark.timeout(900)
-def test_the_suite_holds_for_the_other_kind_of_user(public_folder):
-    python, env = stage(public_folder)
-    home = public_folder / "home"
-    home.mkdir()
-    is_root = os.geteuid() == 0
-    prefix, identity = as_ordinary_user(home) if is_root else as_root()
-    env |= {"HOME": str(home), "TMPDIR": str(home), "CI": "1"}
+@pytest.fixture(scope="session")
+def other_users_python():
+    """Runs a staged interpreter as the other kind of user, in a folder with a copy of the suite."""
+    with tempfile.TemporaryDirectory(prefix="stepbox-staged-", dir="/tmp") as folder:
+        python, env = stage(Path(folder))
+        home = Path(folder, "home")
+        home.mkdir()
+        is_root = os.geteuid() == 0
+        prefix, identity = as_ordinary_user(home) if is_root else as_root()
+        env |= {"HOME": str(home), "TMPDIR": str(home), "CI": "1"}
 
-    def run(*arguments):
-        options = {"cwd": public_folder, "env": env, "capture_output": True, "text": True}
-        return subprocess.run([*prefix, python, *arguments], timeout=850, **options, **identity)
+        def run(*arguments):
+            options = {"cwd": folder, "env": env, "capture_output": True, "text": True}
+            return subprocess.run([*prefix, python, *arguments], timeout=280, **options, **identity)
 
-    assert run("-c", "import os; print(os.geteuid())").stdout == f"{NOBODY if is_root else 0}\n"
-    ignored = [f"--ignore=tests/security/{name}" for name in LEFT_OUT]
-    plugins = ["-p", "pytest_timeout", "-p", "no:cacheprovider"]
-    suite = run("-m", "pytest", "-q", "--tb=short", *plugins, *ignored, "tests/security")
+        user = run("-c", "import os; print(os.geteuid())").stdout
+        assert user == f"{NOBODY if is_root else 0}\n"
+        yield run
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_suite_holds_for_the_other_kind_of_user(other_users_python, name):
+    flags = ["-q", "--tb=short", "-p", "pytest_timeout", "-p", "no:cacheprovider"]
+    suite = other_users_python("-m", "pytest", *flags, f"tests/security/{name}")
     assert suite.returncode == 0, suite.stdout[-8000:] + suite.stderr
     assert re.search(r"^\d+ passed", suite.stdout, re.MULTILINE)
 

@@ -7,7 +7,7 @@ import os
 import sys
 import types
 
-import pytest
+from skips import not_applicable
 
 for name in ("stepbox._core", "stepbox._worker", "fcntl", "resource"):
     sys.modules[name] = None
@@ -38,7 +38,7 @@ _servers = []
 
 
 def local_only(why):
-    pytest.skip(f"about the machine of the engine: {why}")
+    not_applicable(f"about the machine of the engine: {why}")
 
 
 class StandIn(RemotePool):

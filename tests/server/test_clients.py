@@ -4,14 +4,14 @@ import asyncio
 import os
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from server import TOKEN
+from skips import since_python
 
-needs_mcp = pytest.mark.skipif(sys.version_info < (3, 11), reason="the MCP SDK needs Python 3.11")
+needs_mcp = since_python(3, 11, why="the MCP SDK needs Python 3.11")
 
 
 @needs_mcp

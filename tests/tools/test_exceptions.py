@@ -2,12 +2,12 @@
 
 import json
 import subprocess
-import sys
 import urllib.error
 
 import pytest
 
 import stepbox
+from skips import since_python
 
 
 class QuotaError(KeyError, ValueError):
@@ -91,7 +91,7 @@ def test_a_huge_message_is_cut():
     assert caught(ValueError("x" * 10**7), "ValueError", "len(str(e))") < 60_000
 
 
-@pytest.mark.skipif(sys.version_info < (3, 11), reason="there are no exception groups")
+@since_python(3, 11, why="there are no exception groups")
 def test_a_group_keeps_its_members():
     group = ExceptionGroup("both", [KeyError("k"), OSError("o")])  # noqa: F821
     shown = caught(group, "ExceptionGroup", "e.message, repr(e.exceptions)")

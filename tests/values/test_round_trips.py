@@ -8,7 +8,6 @@ import enum
 import json
 import math
 import os
-import sys
 import time
 from decimal import Decimal
 from fractions import Fraction
@@ -21,6 +20,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import stepbox
+from skips import since_python
 from values import strategies
 from values.sameness import assert_same
 from values.samples import PARIS, SAMPLES
@@ -212,7 +212,7 @@ def test_a_zoned_column_still_joins_the_one_that_it_was_copied_from(courier, zon
         assert pd.merge_asof(frame, copy, on="at")["n_y"].tolist() == [1, 2, 3]
 
 
-@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs frozendict")
+@since_python(3, 15, why="there is no frozendict")
 def test_a_frozendict_arrives_as_itself(courier):
     value = {builtins.frozendict(a=1): builtins.frozendict(b=[2])}
     for copy in courier.copies(value):

@@ -3,8 +3,6 @@
 namespace stepbox::host {
 namespace {
 
-constexpr auto kNone = std::string_view::npos;
-
 // "tmp", eight random characters, and perhaps an extension. "tmp_results" is a name that a model
 // gives, and one that tempfile gives only once in 400 times.
 bool is_from_tempfile(std::string_view name) {
@@ -12,8 +10,9 @@ bool is_from_tempfile(std::string_view name) {
   constexpr std::string_view kRandom = "abcdefghijklmnopqrstuvwxyz0123456789_";
   const std::string_view stem = name.substr(0, name.find('.'));
   if (!stem.starts_with("tmp") || stem.size() != 11) return false;
-  const bool is_word = stem[3] == '_' && stem.find_first_not_of(kLetters, 4) == kNone;
-  return !is_word && stem.find_first_not_of(kRandom) == kNone;
+  const bool is_word =
+      stem[3] == '_' && stem.find_first_not_of(kLetters, 4) == std::string_view::npos;
+  return !is_word && stem.find_first_not_of(kRandom) == std::string_view::npos;
 }
 
 }  // namespace
@@ -29,9 +28,11 @@ std::string_view main_file_of(std::string_view path) {
 
 bool is_cache(std::string_view path) {
   if (path.starts_with(".shm.")) return true;
-  for (std::size_t slash = 0; (slash = path.find('/')) != kNone; path.remove_prefix(slash + 1)) {
+  for (std::size_t slash = 0; (slash = path.find('/')) != std::string_view::npos;
+       path.remove_prefix(slash + 1)) {
     const std::string_view folder = path.substr(0, slash);
-    if (folder == "__pycache__" || (folder.starts_with('.') && folder.find("cache") != kNone)) {
+    if (folder == "__pycache__" ||
+        (folder.starts_with('.') && folder.find("cache") != std::string_view::npos)) {
       return true;
     }
   }

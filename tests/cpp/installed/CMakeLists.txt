@@ -14,3 +14,4 @@ add_subdirectory(../../../examples/cpp example)
 
 add_executable(api_tests api_files_test.cpp api_session_test.cpp)
 target_link_libraries(api_tests PRIVATE stepbox::stepbox GTest::gtest_main)
+set_target_properties(api_tests PROPERTIES UNITY_BUILD ON)

@@ -1,0 +1,29 @@
+# pytest, against the installed wheel. SUITES narrows test-python, and ARGS goes to pytest.
+
+.PHONY: test-python test-slow
+
+# Twice the cores, since many tests wait for a time limit.
+WORKERS ?= $(shell echo $$((2 * $$(nproc))))
+PYTEST = $(WITH_WHEEL) -m pytest -q
+IN_PARALLEL = -n $(WORKERS) --dist worksteal
+# To collect every file takes long, and needs every package.
+files_marked = $(shell grep -rlw --include='test_*.py' pytest.mark.$(1) tests)
+
+# Status 5 means that ARGS chose none of the tests that run alone.
+test-python: $(INSTALLED)
+	$(PYTEST) $(IN_PARALLEL) -m 'not (slow or heavy or alone)' $(SUITES) $(ARGS)
+	$(PYTEST) -m alone $(call files_marked,alone) $(ARGS) || [ $$? = 5 ]
+
+# By file, so that the tests of Ray share one cluster.
+test-slow: $(INSTALLED)
+	$(PYTEST) -n $(WORKERS) --dist loadfile -m slow $(call files_marked,slow) $(ARGS)
+
+# test-python3.13 and so on: the suites that depend on the interpreter, with a build of its own.
+THIS_PYTHON = $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
+OTHER_PYTHONS = $(filter-out $(THIS_PYTHON),3.10 3.11 3.12 3.13 3.14)
+PYTHON_SUITES ?= $(addprefix tests/,cli engine guards rollback saving scripts server values)
+
+test-python3.%:
+	python=$$(mk/find-python.sh 3.$* $(CURDIR)/build/python3.$*/conda) && \
+	$(MAKE) -j2 PYTHON=$$python VENV=build/python3.$*/venv BUILD=build/python3.$* \
+		SUITES="$(PYTHON_SUITES)" test-python
