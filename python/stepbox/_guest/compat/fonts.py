@@ -11,10 +11,7 @@ import os
 import sys
 import threading
 from functools import cache
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
+from typing import Any
 
 _GENERIC = ("serif", "sans-serif", "monospace", "cursive", "fantasy")
 # The machine may have lighter or narrower members of matplotlib's own families.

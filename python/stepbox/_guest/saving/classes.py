@@ -7,14 +7,11 @@ import enum
 import types
 from _abc import _get_dump  # type: ignore[import-not-found, unused-ignore]
 from abc import ABCMeta
+from typing import Any
 
 from stepbox import _worker
 from stepbox._guest.saving import rebuild
 from stepbox._guest.tools import registry
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _NEEDED_TO_CREATE = ("__module__", "__slots__", "__orig_bases__")
 _LAZY_ANNOTATIONS = {"__annotate__", "__annotate_func__", "__annotations_cache__"}

@@ -7,7 +7,9 @@ import json
 import sys
 import types
 from _frozen_importlib_external import MAGIC_NUMBER
+from collections.abc import Iterable, Iterator
 from itertools import chain
+from typing import Any
 
 from stepbox._guest import startup
 from stepbox._guest.saving import files, settings
@@ -17,11 +19,6 @@ from stepbox._guest.saving.rebuild import namespace
 from stepbox._guest.saving.views import find_views
 from stepbox._guest.step import sources
 from stepbox._guest.tools import registry
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator
-    from typing import Any
 
 _INTERPRETERS = {
     "__builtins__",

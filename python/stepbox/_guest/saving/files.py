@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from typing import Any, TypeVar
 
 from stepbox._guest import startup
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable, Generator, Iterator
-    from typing import Any, TypeVar
-
-    T = TypeVar("T")
-    # It yields how many bytes it wants at most, and is sent at least one.
-    Receiver = Generator[int, memoryview, T]
+T = TypeVar("T")
+# It yields how many bytes it wants at most, and is sent at least one.
+Receiver = Generator[int, memoryview, T]
 
 _BLOCK = 1 << 20
 _NO_LINK = os.O_NOFOLLOW | os.O_NONBLOCK

@@ -11,6 +11,7 @@ import sys
 from _frozen_importlib_external import MAGIC_NUMBER
 from collections import deque
 from contextlib import suppress
+from typing import Any
 
 from stepbox._guest import startup
 from stepbox._guest.saving import files, rebuild, settings
@@ -18,10 +19,6 @@ from stepbox._guest.saving.outcomes import FAILURES, deep_recursion, reason_for,
 from stepbox._guest.saving.rebuild import namespace
 from stepbox._guest.step import sources
 from stepbox._guest.tools import registry
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 
 class _Pickles(io.RawIOBase):

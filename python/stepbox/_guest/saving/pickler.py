@@ -10,16 +10,13 @@ import sys
 import types
 import typing
 import weakref
+from collections.abc import Callable
+from typing import Any
 
 from stepbox import _worker
 from stepbox._guest.saving import rebuild
 from stepbox._guest.saving.classes import annotations_of, reduce_class
 from stepbox._guest.tools import registry, stubs
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 # A smaller buffer is copied into the pickle.
 _LEAST_APART = 1 << 16

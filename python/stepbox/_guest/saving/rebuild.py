@@ -7,16 +7,13 @@ import sys
 import types
 from _abc import _abc_init  # type: ignore[import-not-found, unused-ignore]
 from abc import ABCMeta
+from collections.abc import Callable
+from typing import Any
 
 from stepbox import _worker
 from stepbox._guest.tools import registry
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
-
-    Source = tuple[Any, str, int, int, int]
+Source = tuple[Any, str, int, int, int]
 
 namespace: dict[str, Any] = vars(sys.modules["__main__"])
 built_ins = vars(builtins)

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Callable
+from typing import Any
 
 from stepbox._guest.saving import rebuild
 from stepbox._guest.saving.outcomes import FAILURES, reason_for
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any
 
 _ATOMS = (int, float, str, bytes, bool, type(None))
 # How many operands an instruction takes from the stack. None is all since the last mark.

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import Any
 
 from stepbox import _worker
 from stepbox._guest import startup
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 # By module, the functions that get and set its state.
 _ACCESSORS = {
