@@ -1,5 +1,8 @@
 """An error that comes from not knowing where the code runs says what to do instead."""
 
+import subprocess
+import sys
+
 import pytest
 
 from stepbox import Policy
@@ -37,3 +40,18 @@ def test_a_granted_file_that_is_sought_elsewhere_is_pointed_to(make_session, tmp
     assert "is at" not in str(session.run("open('private.csv')").error)
     refused = session.run(f"open('{tmp_path}/private.csv')")
     assert f"Granted so far: '{tmp_path / grant}' (read)." in str(refused.error)
+
+
+def test_a_warning_shows_nothing_of_stepbox_in_a_pools_first_session():
+    code = "import warnings\nwarnings.warn('old', stacklevel=2)"
+    script = f"""
+import stepbox
+for _ in range(2):
+    with stepbox.Session() as session:
+        session.write_file("noisy.py", {code!r})
+        session.run("from stepbox._guest.saving.rebuild import module_globals as load")
+        print(repr(session.run("load('noisy'); None").stderr))
+"""
+    first, second = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert first == second
+    assert "<step 2>:1: UserWarning: old" in first

@@ -9,12 +9,13 @@ import sys
 
 from stepbox._guest.compat.versions import MAIN_HAS_ANNOTATIONS
 from stepbox._guest.grants import library_paths
+from stepbox._guest.step import warning_places  # noqa: F401 (it installs itself)
 
-# What most steps import, and what describing an error, saving and loading need.
+# What most steps import, and what describing an error, saving and loading need. A pool's first
+# session may start without them, so none may change how the code runs.
 _COMMON = (
     "collections copy dataclasses datetime functools heapq itertools json math random re string "
-    "typing stepbox._guest.step.errors stepbox._guest.step.warning_places "
-    "stepbox._guest.saving.dumping stepbox._guest.saving.loading"
+    "typing stepbox._guest.step.errors stepbox._guest.saving.dumping stepbox._guest.saving.loading"
 )
 
 # The script's module must outlive its place in sys.modules.
