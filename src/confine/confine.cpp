@@ -81,6 +81,9 @@ Granted add_rules(const Plan& plan, int ruleset, const Grants& grants) {
     granted.has_root |= route.real_path.empty();
   };
   for (const std::string& path : grants.read) grant(path, trace_route(path), Access::kRead);
+  for (const std::string& path : plan.settings.certificate_files) {
+    if (const Route route = trace_route(path); route.target) grant(path, route, Access::kRead);
+  }
   for (std::size_t i = 0; i < grants.write.size(); ++i) {
     grant(grants.write[i], write_routes[i], Access::kWrite);
   }

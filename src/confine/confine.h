@@ -27,6 +27,8 @@ struct Settings {
   std::vector<std::string> library_paths;
   // Those of them that hold the standard library and the installed packages.
   std::vector<std::string> package_paths;
+  // Readable too, but as those of Grants are: the code may be able to put a link in their place.
+  std::vector<std::string> certificate_files;
   // How many descriptor numbers a worker needs.
   unsigned least_descriptors = 0;
   // Act as on an older kernel, for tests. An ABI of 0 means no Landlock.

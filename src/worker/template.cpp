@@ -46,6 +46,14 @@ std::string preload(const std::vector<std::string>& modules) {
   return {};
 }
 
+std::vector<std::string> paths_in(const py::Ref& list) {
+  std::vector<std::string> paths;
+  for_each_item(list, [&](PyObject* path) {
+    paths.emplace_back(bytes_of(py::Ref::own(PyUnicode_EncodeFSDefault(path)).get()));
+  });
+  return paths;
+}
+
 confine::Plan confine_self(const wire::TemplateSetup& setup) {
   confine::Settings settings{.mode = setup.confinement,
                              .network = setup.network,
@@ -61,6 +69,9 @@ confine::Plan confine_self(const wire::TemplateSetup& setup) {
     settings.package_paths.emplace_back(
         bytes_of(py::Ref::own(PyUnicode_EncodeFSDefault(path)).get()));
   });
+  if (setup.network || setup.has_host_list) {
+    settings.certificate_files = paths_in(guest_function("grants", "certificate_files")());
+  }
   settings.least_descriptors = kControlFd + 1;
   return confine::confine_template(std::move(settings));
 }

@@ -71,6 +71,12 @@ _NETWORK = (
     "/usr/local/share/ca-certificates",
 )
 
+# The variables by which OpenSSL and common clients are told of a private certificate authority.
+_CA_VARIABLES = (
+    "SSL_CERT_FILE SSL_CERT_DIR REQUESTS_CA_BUNDLE CURL_CA_BUNDLE PIP_CERT GIT_SSL_CAINFO "
+    "GIT_SSL_CAPATH AWS_CA_BUNDLE NODE_EXTRA_CA_CERTS GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"
+)
+
 _PROGRAMS_BELOW_A_PREFIX = ("bin", "sbin", "libexec", "include")
 _FOR_PROGRAMS = (
     "/bin",
@@ -131,6 +137,18 @@ def library_paths(*, network: bool, processes: bool) -> list[str]:
         paths += _NETWORK
         paths += (os.path.join(prefix, "ssl", "cacert.pem") for prefix in prefixes)  # conda
     return [path for path in dict.fromkeys(paths) if os.access(path, os.F_OK)]
+
+
+def certificate_files() -> list[str]:
+    """Those that Policy.env names. Of a folder, which may hold keys, only what OpenSSL reads."""
+    files: list[str] = []
+    for variable in _CA_VARIABLES.split():
+        for path in filter(os.path.isabs, os.environ.get(variable, "").split(":")):
+            names = () if os.path.realpath(path) in _NETWORK else _listing(path)
+            # As `openssl rehash` names them: eight digits of a hash, a dot and a number.
+            files += (f"{path}/{n}" for n in names if n[8:9] == "." and n[9:].isdigit())
+            files.append(path)
+    return [path for path in files if os.path.isfile(path)][:_MOST_DATA_FILES]
 
 
 def package_paths() -> list[str]:
