@@ -8,6 +8,9 @@ def serve() -> NoReturn: ...
 def memory_limit() -> int:
     """Of the current step, in bytes. 0 if there is none."""
 
+def failed_calls() -> list[tuple[str, int, int, int, tuple[bytes, bytes]]]:
+    """Newest first: the action, errno, a code object's id, an offset in it, and absolute paths."""
+
 def is_script() -> bool: ...
 def adopt_stream(stream: TextIOWrapper, /) -> None:
     """Gives a new stdout or stderr the write methods of src/worker/step/printing.h."""

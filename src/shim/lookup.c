@@ -12,6 +12,7 @@
 
 #include "shim/hosts.h"
 #include "shim/next.h"
+#include "wire/failed_call.h"
 
 enum { kMillisecondsWhileBusy = 2 };
 
@@ -61,7 +62,10 @@ EXPORTED int getaddrinfo(const char* name, const char* service, const struct add
   const __typeof__(&getaddrinfo) libc_getaddrinfo = NEXT(getaddrinfo);
   struct addrinfo numeric = hints != NULL ? *hints : (struct addrinfo){0};
   if (name == NULL || (numeric.ai_flags & AI_NUMERICHOST) != 0 || !has_host_list()) {
-    return libc_getaddrinfo(name, service, hints, result);
+    const int error = libc_getaddrinfo(name, service, hints, result);
+    const bool is_lookup = name != NULL && *name != 0 && (numeric.ai_flags & AI_NUMERICHOST) == 0;
+    if (error != 0 && is_lookup) report_failure(&(struct FailedCall){.action = "dns"}, error);
+    return error;
   }
   numeric.ai_flags = (numeric.ai_flags | AI_NUMERICHOST) & ~AI_ADDRCONFIG;
   int error = libc_getaddrinfo(name, service, &numeric, result);

@@ -2,6 +2,7 @@
 
 #include "values/python.h"
 
+#include "worker/runtime/failed_calls.h"
 #include "worker/runtime/state.h"
 #include "worker/step/display.h"
 #include "worker/step/printing.h"
@@ -22,6 +23,7 @@ PyObject* memory_limit(PyObject* /*module*/, PyObject* /*unused*/) {
 
 PyMethodDef functions[] = {
     {"memory_limit", memory_limit, METH_NOARGS, nullptr},
+    {"failed_calls", stepbox::worker::failed_calls::list, METH_NOARGS, nullptr},
     {"serve", serve, METH_NOARGS, nullptr},
     {"is_script", stepbox::worker::is_script, METH_NOARGS, nullptr},
     {"adopt_stream", stepbox::worker::adopt_stream, METH_O, nullptr},

@@ -22,6 +22,7 @@
 #include "worker/runtime/checkpoint/threads.h"
 #include "worker/runtime/child_processes.h"
 #include "worker/runtime/descriptors.h"
+#include "worker/runtime/failed_calls.h"
 #include "worker/runtime/stack_sampler.h"
 #include "worker/runtime/state.h"
 #include "worker/runtime/stop.h"
@@ -54,6 +55,17 @@ std::vector<std::string> paths_in(const py::Ref& list) {
   return paths;
 }
 
+// Advice on a refusal rests on this.
+void tell_guest(const confine::Plan& plan) {
+  const py::Ref active = py::Ref::own(PyList_New(0));
+  for (const Protection& each : plan.protections) {
+    if (each.active) py::check(PyList_Append(active.get(), py::text(each.name).get()));
+  }
+  guest_function("startup", "note_protections")(active,
+                                                py::Ref::own(PyLong_FromLong(plan.landlock_abi)));
+  failed_calls::listen();
+}
+
 confine::Plan confine_self(const wire::TemplateSetup& setup) {
   confine::Settings settings{.mode = setup.confinement,
                              .network = setup.network,
@@ -61,14 +73,10 @@ confine::Plan confine_self(const wire::TemplateSetup& setup) {
                              .has_host_list = setup.has_host_list,
                              .landlock_abi_cap = setup.landlock_abi_cap,
                              .without_listener = setup.without_listener};
-  for_each_item(guest_function("startup", "readable_paths")(
-                    py::Ref::borrow(setup.network || setup.has_host_list ? Py_True : Py_False),
-                    py::Ref::borrow(setup.processes ? Py_True : Py_False)),
-                [&](PyObject* path) { settings.library_paths.emplace_back(bytes_of(path)); });
-  for_each_item(guest_function("grants", "package_paths")(), [&](PyObject* path) {
-    settings.package_paths.emplace_back(
-        bytes_of(py::Ref::own(PyUnicode_EncodeFSDefault(path)).get()));
-  });
+  const auto flag = [](bool value) { return py::Ref::own(PyBool_FromLong(value)); };
+  settings.library_paths = paths_in(guest_function("startup", "readable_paths")(
+      flag(setup.network), flag(setup.has_host_list), flag(setup.processes)));
+  settings.package_paths = paths_in(guest_function("grants", "package_paths")());
   if (setup.network || setup.has_host_list) {
     settings.certificate_files = paths_in(guest_function("grants", "certificate_files")());
   }
@@ -133,6 +141,7 @@ std::optional<confine::Plan> get_ready(const wire::TemplateSetup& setup,
     if (!ready.failure.empty()) return std::nullopt;
     if (plan.refuses_truncate) guest_function("compat.libraries", "truncate_by_descriptor")();
     if (plan.landlock_abi > 0) report_uncompiled_files();
+    tell_guest(plan);
     ready.can_fork = plan.can_fork;
     ready.protections = plan.protections;
     return plan;

@@ -1,7 +1,9 @@
 """An error that comes from not knowing where the code runs says what to do instead."""
 
+import re
 import subprocess
 import sys
+import unicodedata
 
 import pytest
 
@@ -40,6 +42,51 @@ def test_a_granted_file_that_is_sought_elsewhere_is_pointed_to(make_session, tmp
     assert "is at" not in str(session.run("open('private.csv')").error)
     refused = session.run(f"open('{tmp_path}/private.csv')")
     assert f"Granted so far: '{tmp_path / grant}' (read)." in str(refused.error)
+
+
+@pytest.mark.parametrize(
+    ("stored", "typed"),
+    [
+        (unicodedata.normalize("NFD", "매출-été.csv"), "매출-été.csv"),
+        ("été.csv", unicodedata.normalize("NFD", "été.csv")),
+        (unicodedata.normalize("NFD", "données/été.csv"), "données/été.csv"),
+        ("at 9\N{NARROW NO-BREAK SPACE}AM.csv", "at 9 AM.csv"),
+    ],
+)
+@pytest.mark.parametrize("call", ["open({})", "os.stat(os.path.abspath({}))"])
+def test_a_name_in_another_normal_form_is_spelled_out(session, stored, typed, call):
+    session.write_file(stored, "n")
+    text = str(session.run("import os\n" + call.format(repr(typed))).error)
+    spelling = re.search("normal form.* Write it as ('.*')", text)[1]
+    assert spelling.isascii()
+    assert session.run(f"open({spelling}).read()").value == "n"
+    assert "normal form" not in str(session.run(f"open({typed + 'x'!r})").error)
+
+
+@pytest.mark.parametrize("call", ["numpy.loadtxt", "polars.read_csv", "duckdb.read_csv"])
+def test_so_is_one_for_which_a_library_sets_no_filename(session, call):
+    library = pytest.importorskip(call.partition(".")[0]).__name__
+    session.write_file(unicodedata.normalize("NFD", "été.csv"), "1")
+    assert "normal form" in str(session.run(f"import {library}\n{call}('été.csv')").error)
+
+
+@pytest.mark.parametrize("call", ["pandas.DataFrame().to_csv", "numpy.loadtxt", "polars.read_csv"])
+def test_a_library_that_misses_another_sandboxs_folder_gets_the_workspace_named(session, call):
+    library = pytest.importorskip(call.partition(".")[0]).__name__
+    session.run(f"import {library}\npath = '/mnt/data/no/such.csv'")
+    assert str(session.workspace) in str(session.run(f"{call}(path)").error)
+    assert "workspace" not in str(session.run("raise OSError(f'No such file: {path}')").error)
+
+
+def test_a_file_that_a_tool_misses_is_not_sought_in_the_workspace(make_session):
+    session = make_session(tools={"load": lambda: open("/mnt/data/no/such.csv")})  # noqa: SIM115
+    assert "workspace" not in str(session.run("load()").error)
+
+
+def test_a_type_error_that_only_speaks_of_await_gets_no_advice(make_session):
+    session = make_session(tools={"double": lambda n: 2 * n})
+    error = session.run("raise TypeError(f'an awaitable is required, not {double(1)}')").error
+    assert "without await" not in str(error)
 
 
 def test_a_warning_shows_nothing_of_stepbox_in_a_pools_first_session():

@@ -162,6 +162,9 @@ def test_a_key_error_names_the_close_columns(session):
         "frame.groupby('name')['prise']",
         "frame.loc[0, 'prise']",
         "frame.drop(columns='prise')",
+        "frame.drop(columns=['name', 'pri' + 'se'])",
+        "frame.set_index(['name', 'prise'])",
+        "frame.groupby('name')[['prise']]",
     ):
         assert "Close keys: 'price'." in str(session.run(code).error), code
 

@@ -11,10 +11,9 @@ import platform
 import struct
 import sys
 
-NUMBERS = {
-    "x86_64": {"seccomp": 317, "capset": 126, "unshare": 272, "kcmp": 312, "mount": 165},
-    "aarch64": {"seccomp": 277, "capset": 91, "unshare": 97, "kcmp": 272, "mount": 40},
-}[platform.machine()] | {
+NAMES = ("seccomp", "capset", "unshare", "kcmp", "mount", "socket", "mkdirat")
+NATIVE = {"x86_64": (317, 126, 272, 312, 165, 41, 258), "aarch64": (277, 91, 97, 272, 40, 198, 34)}
+NUMBERS = dict(zip(NAMES, NATIVE[platform.machine()], strict=True)) | {
     "clone3": 435,
     "close_range": 436,
     "pidfd_getfd": 438,

@@ -21,9 +21,18 @@ _COMMON = (
 # The script's module must outlive its place in sys.modules.
 _boot = sys.modules["__main__"]
 
+
+class Confinement:
+    """The policy, and what the kernel really enforces of it. The template fills this in."""
+
+    protections: tuple[str, ...] = ()  # The names of those that are active.
+    landlock_abi = 0
+    network = has_host_list = processes = False
+
+
+confinement = Confinement()
 # The paths of Policy.read and Policy.write, and whether each may be written.
 granted: dict[str, bool] = {}
-workspace = ""
 default_grants: list[str] = []
 workspace = ""
 
@@ -50,10 +59,15 @@ def preload(name: str) -> str:
     return ""
 
 
-def readable_paths(network: bool, processes: bool) -> list[bytes]:
-    default_grants[:] = library_paths(network=network, processes=processes)
+def readable_paths(network: bool, has_host_list: bool, processes: bool) -> list[str]:
+    vars(confinement).update(network=network, has_host_list=has_host_list, processes=processes)
+    default_grants[:] = library_paths(network=network or has_host_list, processes=processes)
     gc.freeze()
-    return [os.fsencode(path) for path in default_grants]
+    return default_grants
+
+
+def note_protections(active: list[str], landlock_abi: int) -> None:
+    confinement.protections, confinement.landlock_abi = tuple(active), landlock_abi
 
 
 def lost_library() -> str:
@@ -101,7 +115,9 @@ def enter_workspace(path: str) -> None:
     # Last, so that a file named random.py cannot break the libraries.
     sys.path.append(path)
     # For the shim, which keeps semaphores and shared memory there.
-    if processes := sys.modules.get("stepbox._guest.compat.processes"):
+    if confinement.processes:
+        from stepbox._guest.compat import processes
+
         os.environ["STEPBOX_WORKSPACE"] = path
         processes.enter_workspace(path)
     else:

@@ -44,18 +44,21 @@ static PyCodeObject* code_of(Frame* frame) {
   return PyCode_Check(code) ? code : NULL;
 }
 
+static int offset_of(Frame* frame) {
+#if PY_VERSION_HEX < 0x030B0000
+  return 2 * frame->f_lasti;
+#else
+  return 2 * _PyInterpreterFrame_LASTI(frame);
+#endif
+}
+
 static int visit_frame(Frame* frame, StepboxFrameVisitor visit, void* context) {
   PyCodeObject* code = code_of(frame);
   if (code == NULL) return 0;
-#if PY_VERSION_HEX < 0x030B0000
-  int instruction = frame->f_lasti;
-#else
-  int instruction = _PyInterpreterFrame_LASTI(frame);
-#endif
   // Some jumps have no line of their own.
   int line = -1;
   for (int tries = 0; line < 0 && tries < 16; ++tries) {
-    line = PyCode_Addr2Line(code, 2 * (instruction - tries));
+    line = PyCode_Addr2Line(code, offset_of(frame) - (2 * tries));
   }
   return visit(code, line > 0 ? line : code->co_firstlineno, context);
 }
@@ -210,6 +213,13 @@ void stepbox_visit_stack(PyThreadState* thread, StepboxFrameVisitor visit, void*
 
 void stepbox_visit_coroutine(PyObject* coroutine, StepboxFrameVisitor visit, void* context) {
   visit_chain(coroutine, 0, visit, context);
+}
+
+StepboxInstruction stepbox_current_instruction(void) {
+  PyThreadState* thread = Py_IsInitialized() ? PyGILState_GetThisThreadState() : NULL;
+  Frame* frame = thread != NULL ? *innermost(thread) : NULL;
+  if (frame == NULL || code_of(frame) == NULL) return (StepboxInstruction){0, 0};
+  return (StepboxInstruction){(Py_ssize_t)code_of(frame), offset_of(frame)};
 }
 
 void stepbox_forget_stack(void) { *innermost(PyThreadState_Get()) = NULL; }

@@ -17,6 +17,13 @@ void stepbox_visit_stack(PyThreadState* thread, StepboxFrameVisitor visit, void*
 // The frames of a coroutine that has not finished and of those that it awaits, innermost first.
 void stepbox_visit_coroutine(PyObject* coroutine, StepboxFrameVisitor visit, void* context);
 
+// What the calling thread is running: a code object's address, and tb_lasti. Zeros if nothing.
+typedef struct {
+  Py_ssize_t code;
+  int offset;
+} StepboxInstruction;
+StepboxInstruction stepbox_current_instruction(void);
+
 // Makes the code that runs next the bottom of the stack. The caller must never return to Python.
 void stepbox_forget_stack(void);
 

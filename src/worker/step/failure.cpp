@@ -56,7 +56,7 @@ std::string bounded(std::string text) {
                       "\n... [" + std::to_string(omitted) + " bytes omitted] ...\n");
 }
 
-wire::Failure describe_exception(const py::Ref& exception, PyObject* filename, bool is_confined) {
+wire::Failure describe_exception(const py::Ref& exception, PyObject* filename) {
   wire::Failure failure;
   const std::string_view full_name = Py_TYPE(exception.get())->tp_name;
   failure.type = bounded(std::string(full_name.substr(full_name.rfind('.') + 1)));
@@ -71,8 +71,8 @@ wire::Failure describe_exception(const py::Ref& exception, PyObject* filename, b
   }
   try {
     const RecursionRoom room;
-    const py::Ref parts = guest_function("step.errors", "describe")(
-        exception, py::Ref::borrow(filename), py::Ref::borrow(is_confined ? Py_True : Py_False));
+    const py::Ref parts =
+        guest_function("step.errors", "describe")(exception, py::Ref::borrow(filename));
     failure.line = line_at(parts, 0);
     failure.traceback = text_at(parts, 1);
     failure.advice = text_at(parts, 2);
@@ -88,9 +88,8 @@ wire::Failure describe_exception(const py::Ref& exception, PyObject* filename, b
   return failure;
 }
 
-wire::Failure describe_syntax_error(const py::Ref& exception, PyObject* filename,
-                                    bool is_confined) {
-  wire::Failure failure = describe_exception(exception, filename, is_confined);
+wire::Failure describe_syntax_error(const py::Ref& exception, PyObject* filename) {
+  wire::Failure failure = describe_exception(exception, filename);
   failure.kind = wire::FailureKind::kSyntax;
   failure.ran = false;
   if (PyErr_GivenExceptionMatches(exception.get(), PyExc_SyntaxError) == 0) return failure;

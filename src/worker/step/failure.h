@@ -9,10 +9,10 @@
 namespace stepbox::worker {
 
 // `filename` is the step's, or None. Never throws, whatever the code has done to the interpreter.
-wire::Failure describe_exception(const py::Ref& exception, PyObject* filename, bool is_confined);
+wire::Failure describe_exception(const py::Ref& exception, PyObject* filename);
 
 // The same, for what the compiler raised.
-wire::Failure describe_syntax_error(const py::Ref& exception, PyObject* filename, bool is_confined);
+wire::Failure describe_syntax_error(const py::Ref& exception, PyObject* filename);
 
 // Keeps the start and the end of a text that may be huge.
 std::string bounded(std::string text);

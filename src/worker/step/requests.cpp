@@ -10,6 +10,7 @@
 #include "worker/guards/state.h"
 #include "worker/runtime/checkpoint.h"
 #include "worker/runtime/child_processes.h"
+#include "worker/runtime/failed_calls.h"
 #include "worker/runtime/print_buffer.h"
 #include "worker/runtime/stack_sampler.h"
 #include "worker/runtime/state.h"
@@ -36,8 +37,7 @@ std::string late_signal_warning;
 void handle_late_signals() {
   if (PyErr_CheckSignals() == 0) return;
   if (stop_raised()) throw py::Error();
-  const wire::Failure failure =
-      describe_exception(py::take_exception(), Py_None, state.is_confined);
+  const wire::Failure failure = describe_exception(py::take_exception(), Py_None);
   late_signal_warning = "Before this step, the signal handler of an earlier one raised " +
                         failure.type +
                         ". Cancel a timer when it is no longer needed, with "
@@ -128,6 +128,7 @@ template <class Request>
 void answer(Session& session, wire::Frame frame) {
   const auto request = frame.as<Request>();
   Reply reply;
+  failed_calls::forget();
   allow_stop();
   guards::begin_step(request.limits);
   try {
@@ -135,7 +136,7 @@ void answer(Session& session, wire::Frame frame) {
     if constexpr (!std::same_as<Request, wire::Script>) leave_script_setting();
     reply = handle(session, request, frame.body.view());
   } catch (const py::Error&) {
-    reply.done.failure = describe_exception(py::take_exception(), Py_None, state.is_confined);
+    reply.done.failure = describe_exception(py::take_exception(), Py_None);
     reply.done.failure->ran = false;
   }
   guards::end_step();
@@ -163,7 +164,7 @@ void set_up(Session& session, const confine::Plan& plan, sys::Fd ruleset, wire::
     thread_pools::size_for_session(setup.threads, setup.jobs);
     guards::set_rules(setup.rules, session.globals.get());
   } catch (const py::Error&) {
-    reply.done.failure = describe_exception(py::take_exception(), Py_None, false);
+    reply.done.failure = describe_exception(py::take_exception(), Py_None);
   } catch (const std::exception& fault) {
     reply.done.failure = wire::Failure{.message = fault.what()};
   }

@@ -165,8 +165,7 @@ class Run {
   void report(const py::Ref& exception) {
     if (!Channel::is_intact()) return;
     const auto describe = has_started_ ? describe_exception : describe_syntax_error;
-    session_.channel->send_uncaught(
-        describe(exception, program_.filename.get(), state.is_confined));
+    session_.channel->send_uncaught(describe(exception, program_.filename.get()));
   }
 
   static int print_uncaught(const py::Ref& exception) {
@@ -195,8 +194,7 @@ Reply compile_script(const Session& session, const wire::Script& script, std::st
     kept->compile();
     if (kept->compiled.refusal) reply.done.failure = describe_refusal(*kept);
   } catch (const py::Error&) {
-    reply.done.failure =
-        describe_syntax_error(py::take_exception(), kept->filename.get(), state.is_confined);
+    reply.done.failure = describe_syntax_error(py::take_exception(), kept->filename.get());
   }
   const py::Ref none = py::Ref::borrow(Py_None);
   catcher.attribute("__exit__")(none, none, none);

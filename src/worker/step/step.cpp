@@ -164,8 +164,7 @@ class Step {
                                                       session_.globals.get(), session_.dialect);
     } catch (const py::Error&) {
       if (stop_raised()) throw;
-      reply_.done.failure =
-          describe_syntax_error(py::take_exception(), filename_.get(), state.is_confined);
+      reply_.done.failure = describe_syntax_error(py::take_exception(), filename_.get());
       return;
     }
     for (const wire::Finding& finding : step.warnings) {
@@ -209,7 +208,7 @@ class Step {
         size > state.limits.memory.value_or(UINT64_MAX)) {
       report_limit(wire::InnerLimit::kAllocation, size);
     }
-    wire::Failure failure = describe_exception(exception, filename_.get(), state.is_confined);
+    wire::Failure failure = describe_exception(exception, filename_.get());
     if (session_.answer || reply_.done.is_final_answer) {
       warn("After final_answer, the clean-up raised " + failure.type + ": " + failure.message);
     } else {

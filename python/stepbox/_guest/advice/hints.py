@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import re
 
 from stepbox._guest import startup
-from stepbox._guest.advice import near_keys, paths, refusals
+from stepbox._guest.advice import near_keys, origin, paths, refusals
 from stepbox._guest.display import state
 from stepbox._guest.tools import registry
 
@@ -19,56 +18,62 @@ _INSTALL = 'To install a package, use subprocess.run(["pip", "install", NAME]).'
 _NO_PIP = f"{_NO_INSTALLING} Leave this line out."
 _PIP = re.compile(r"\s*[!%](python3? -m )?pip")
 _NO_MEMORY = "Work on the data in pieces, or delete variables that are no longer needed."
-_NOT_AWAITABLE = re.compile("in 'await' expression|can't be awaited|an awaitable is required")
 
 
-def for_error(error: BaseException, line: str, confined: bool) -> str:
+def for_error(error: BaseException, line: str) -> str:
     """`line` is the source of the step's line that failed."""
     try:
-        if isinstance(error, PermissionError) and _PIP.match(line):
+        refusal = refusals.explain(error)
+        if refusal and _PIP.match(line) and not startup.confinement.processes:
             return _NO_PIP
-        return (confined and refusals.explain(error)) or _by_type(error, line.strip(), confined)
+        return refusal or _by_type(error, line.strip())
     except Exception:  # The code's objects can do anything, and the traceback matters more.
         return ""
 
 
-def _by_type(error: BaseException, line: str, confined: bool) -> str:
-    if "_raised_by_tool_" in error.__dict__ and not isinstance(error, KeyError):
-        return ""
+def _by_type(error: BaseException, line: str) -> str:
     match error:
         case KeyError():
             return near_keys.suggest(error) or ""
-        case EOFError() if "when reading a line" in str(error):
+        case _ if origin.is_tool(error):
+            return ""
+        case EOFError(args=("EOF when reading a line",)):  # Nothing else marks it as input()'s.
             return _NO_INPUT
-        case SyntaxError() if line.startswith(("!pip", "%pip", "pip install")) and confined:
-            return _INSTALL if refusals.can_install() else _NO_INSTALLING
+        case SyntaxError() if line.startswith(("!pip", "%pip", "pip install")) and _installing():
+            return _installing()
         case SyntaxError() if line.startswith(("%", "!")) and line[1:].lstrip("%")[:1].isalpha():
             return "" if state.in_notebook else _NO_NOTEBOOK
         case SyntaxError() if line.startswith("```"):
             return _NO_FENCES
         case NameError(name="display"):
             return _NO_DISPLAY
-        case ModuleNotFoundError(name=str(name)) if confined and "." not in name:
-            return _INSTALL if refusals.can_install() else _NO_INSTALLING
-        case FileNotFoundError(filename=str(name)) if not os.path.isabs(name):
-            return _granted_file(name)
-        case OSError() if confined:
-            return paths.for_missing(error)
-        case TypeError() if _NOT_AWAITABLE.search(str(error)):
+        case ModuleNotFoundError(name=str(name)) if "." not in name:
+            return _installing()
+        case TypeError() if _is_from_awaiting(error):
             return _plain_tool(line)
         case MemoryError() if line:
             return _NO_MEMORY
-    return ""
+    is_from_library = type(error).__module__ not in ("builtins", "__main__")
+    return paths.for_missing(error, line) if isinstance(error, OSError) or is_from_library else ""
 
 
-def _granted_file(name: str) -> str:
-    for grant in startup.granted:
-        for path in (os.path.join(grant, name), os.path.join(os.path.dirname(grant), name)):
-            path = os.path.normpath(path)
-            is_granted = os.path.commonpath([path, grant]) == os.path.normpath(grant)
-            if is_granted and os.path.exists(path):
-                return f"The current directory is the sandbox's own. That file is at {path!r}."
-    return ""
+def _installing() -> str:
+    policy = startup.confinement
+    if "syscalls" not in policy.protections:
+        return ""
+    has_network = policy.network or policy.has_host_list
+    return _INSTALL if policy.processes and has_network else _NO_INSTALLING
+
+
+def _is_from_awaiting(error: TypeError) -> bool:
+    """Raised by `await` itself, or by asyncio as it makes a task."""
+    from opcode import opmap
+
+    entry = origin.innermost(error)
+    return entry is not None and (
+        entry.tb_frame.f_code.co_code[entry.tb_lasti] == opmap["GET_AWAITABLE"]
+        or entry.tb_frame.f_code.co_name.endswith("ensure_future")
+    )
 
 
 def _plain_tool(line: str) -> str:

@@ -12,12 +12,15 @@ from itertools import islice
 from types import FrameType
 from typing import Any
 
+from stepbox._guest.advice import origin
 from stepbox._guest.step import sources
 
 _MOST_KEYS = 5000
 _LONGEST_KEY = 200
 _MOST_SEARCHED = 50
 _LOOKUP_METHODS = ("pop", "groupby", "sort_values", "set_index", "drop", "remove")
+# For several labels, pandas gives a sentence in place of the key. These variables hold the labels.
+_PANDAS_LABELS = ("not_found", "bad_keys", "missing", "labels", "key")
 _UNKNOWN: Any = object()
 
 # A framework whose models know other words sets this.
@@ -30,14 +33,14 @@ def suggest(error: KeyError) -> str | None:
         for frame, line in traceback.walk_tb(error.__traceback__)
         if sources.is_step(frame.f_code.co_filename)
     ]
-    missing = _missing_key(error)
-    if missing is None or not steps or not steps[-1][1]:
+    if len(error.args) != 1 or not steps or not steps[-1][1]:
         return None
-    for container in _containers(*steps[-1], missing):
-        keys = [key for key in islice(_keys(container), _MOST_KEYS) if _is_plain(key)]
-        if missing not in keys and (close := _close(missing, keys)):
-            listed = ", ".join(map(repr, close))
-            return f"The key {missing!r} is not there. {wording.format(listed)}"
+    for missing in filter(_is_plain, [*error.args, *_pandas_labels(error)]):
+        for container in _containers(*steps[-1], missing):
+            keys = [key for key in islice(_keys(container), _MOST_KEYS) if _is_plain(key)]
+            if missing not in keys and (close := _close(missing, keys)):
+                listed = ", ".join(map(repr, close))
+                return f"The key {missing!r} is not there. {wording.format(listed)}"
     return None
 
 
@@ -45,19 +48,11 @@ def _is_plain(key: Any) -> bool:
     return type(key) is str or (type(key) is int and abs(key) < 10**18)
 
 
-def _missing_key(error: KeyError) -> Any:
-    if len(error.args) != 1 or not _is_plain(key := error.args[0]):
-        return None
-    if "pandas" in sys.modules and type(key) is str:
-        import re
-
-        # For several labels, pandas gives a sentence in place of the key.
-        sentence = (
-            r"(?:None of \[Index\(|None of )?\['([^']*)'.* (?:in index|in axis|\[?columns\]?)"
-        )
-        if found := re.fullmatch(sentence + "|Column not found: (.*)", key[:1000]):
-            return found[1] or found[2]
-    return key
+def _pandas_labels(error: KeyError) -> list[Any]:
+    scope = origin.library_locals(error)[0] if origin.package(error).startswith("pandas.") else {}
+    labels = next((scope[name] for name in _PANDAS_LABELS if name in scope), None)
+    is_several = type(labels).__name__ in ("list", "ndarray", "Index")
+    return list(labels[:10]) if labels is not None and is_several else [labels]
 
 
 def _containers(frame: FrameType, line: int, missing: object) -> Iterator[object]:

@@ -1,18 +1,114 @@
-"""Help for code that looks for its files where another sandbox keeps them, such as /mnt/data."""
+"""Help for a path that is refused or missing. What it says is checked against the file system."""
 
 from __future__ import annotations
 
+import errno
 import os
 import re
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
 
 from stepbox._guest import startup
+from stepbox._guest.advice import origin
 
-# Many libraries give the path only in their message.
-_MISSING = re.compile("no such file|non-existent|not exist|not found|no files found", re.IGNORECASE)
-_ABSOLUTE = re.compile(r"""(?:^|[\s'"])(/[^\s'":]+)""")
+_OUTSIDE = "The sandbox does not allow this access to {path}."
+_READ_ONLY = "The sandbox allows reading {path}, but does not allow changing it."
+_NO_OVERRIDE = (
+    "{path} is another user's, and its mode does not allow this. Here not even root may override "
+    "that. The operator can change its owner or mode."
+)
+_NO_EFFECT = (
+    "{path} is granted, so something else refuses it: another confinement around this program, or "
+    "a shared file system on which Landlock does not work, such as WSL2's /mnt/c."
+)
+_NOT_A_PROGRAM = (
+    "The sandbox runs only the system's programs, Python's, and those in the current directory. "
+    "Copy {path} there if it can be read, and make the copy executable with chmod."
+)
+_MOVING = (
+    "The sandbox does not allow moving or linking a file between these folders. Use shutil.move "
+    "or shutil.copy."
+)
+_MAX_GRANTS_SHOWN = 8
+_MAX_NAMES = 5000
+_MAX_CANDIDATES = 20
 
 
-def use_workspace(path: str) -> str:
+def is_within(path: str, folders: Iterable[str]) -> bool:
+    starts = tuple(os.path.join(os.path.realpath(folder), "") for folder in folders)
+    return os.path.join(os.path.realpath(path), "").startswith(starts)
+
+
+def could_own(path: str) -> bool:
+    """Whether this user, unconfined, has an owner's rights to an existing file."""
+    return os.path.exists(path) and os.geteuid() in (0, os.stat(path).st_uid)
+
+
+def _writable() -> list[str]:
+    return [startup.workspace, *(path for path, writable in startup.granted.items() if writable)]
+
+
+def for_denied(action: str, files: list[str]) -> str:
+    """For a call that failed with EACCES. Landlock and a file's mode both give that."""
+    for path in files:
+        shown = repr(os.path.normpath(path)[:200])
+        # To make, remove or rename a file is to write to its folder.
+        is_entry = action == "entry" or (action == "write" and not os.path.exists(path))
+        named = path.rstrip("/") if action == "entry" else os.path.realpath(path)
+        target = os.path.dirname(named) if is_entry else named
+        mode = {"read": os.R_OK, "start": os.X_OK}.get(action, os.W_OK)
+        # Landlock has no say in access(2), so this asks only about the owner and the mode.
+        if not os.access(target, mode):
+            if action == "start" and os.path.isfile(target) and could_own(target):
+                return f"{shown} is not executable. Make it so with chmod."
+            if os.geteuid() == 0 and os.path.exists(target) and os.stat(target).st_uid != 0:
+                return _NO_OVERRIDE.format(path=repr(target[:200]))
+            return "" if os.path.lexists(path) else _for_foreign(path)
+        if not startup.confinement.landlock_abi or is_within(target, [startup.workspace]):
+            continue
+        is_default = is_within(target, startup.default_grants)
+        is_readable = is_default or is_within(target, startup.granted)
+        if action == "start":
+            return "" if is_default or os.path.isdir(path) else _NOT_A_PROGRAM.format(path=shown)
+        if action == "read" and is_readable:
+            return _NO_EFFECT.format(path=shown) if is_default else ""
+        if not is_within(target, _writable()):
+            setting = "read" if action == "read" else "write"
+            return (
+                f"{(_READ_ONLY if is_readable else _OUTSIDE).format(path=shown)} The operator can "
+                f"grant {'its folder' if is_entry else 'it'} with Policy({setting}=[...])."
+                f"{_grants()}\n{_use_workspace(path)}"
+            )
+    return ""
+
+
+def for_moving(files: list[str]) -> str:
+    """For a call that failed with EXDEV. Landlock and a move between two mounts both give that."""
+    policy, folders = startup.confinement, [os.path.dirname(path.rstrip("/")) for path in files]
+    try:
+        # The kernel never renames ".", and checks only the mounts before it says so.
+        os.rename(*(os.path.join(folder, ".") for folder in folders))
+    except OSError as probe:
+        if probe.errno != errno.EBUSY or not policy.landlock_abi:
+            return ""
+    # The oldest Landlock refuses every such move, and none lets a file become runnable by one.
+    can_grant = policy.landlock_abi > 1 and not policy.processes
+    if can_grant and all(is_within(folder, _writable()) for folder in folders):
+        return ""
+    return _MOVING + (" Both folders would have to be in Policy(write=[...])." if can_grant else "")
+
+
+def _grants() -> str:
+    shown = [
+        f"{path!r} ({'read and write' if writable else 'read'})"
+        for path, writable in islice(startup.granted.items(), _MAX_GRANTS_SHOWN)
+    ]
+    more = ", and more" if len(startup.granted) > len(shown) else ""
+    return f" Granted so far: {', '.join(shown)}{more}." if shown else ""
+
+
+def _use_workspace(path: str) -> str:
     """Where `path`, which is outside the workspace, should be instead."""
     name = os.path.basename(path.rstrip("/"))[:100]
     advice = f"Your files are in the workspace, {startup.workspace!r}, where the code starts."
@@ -22,17 +118,61 @@ def use_workspace(path: str) -> str:
     return f"{advice} Use a relative path{example}."
 
 
-def for_missing(error: BaseException) -> str:
-    """Advice if `error` says that a path is missing which the code could not have used anyway."""
-    path = getattr(error, "filename", None) if isinstance(error, FileNotFoundError) else None
-    if not isinstance(path, str):
-        text = str(error)[:1000]
-        found = _ABSOLUTE.search(text) if _MISSING.search(text) else None
-        path = found[1] if found else ""
-    if not os.path.isabs(path) or path.startswith(("/proc/", "/sys/", "/dev/", "/usr/", "/bin/")):
-        return ""
-    path = os.path.realpath(path)
-    for folder in (startup.workspace, *startup.granted):
-        if os.path.join(path, "").startswith(os.path.join(os.path.realpath(folder), "")):
+def for_missing(error: BaseException, line: str) -> str:
+    """For an error that may be about a file which is not there. `line` is the step's source."""
+    if isinstance(error, OSError) and error.filename is not None:
+        if not isinstance(error, FileNotFoundError):
             return ""
-    return use_workspace(path)
+        path = os.fsdecode(error.filename)
+        return _for_spelling(path) or (_for_foreign if os.path.isabs(path) else _for_granted)(path)
+    # pandas, numpy and duckdb set no filename. These are what the failing code was given.
+    is_bare = type(error) is OSError and not error.errno
+    scopes = origin.library_locals(error)[: 1 if is_bare else _MAX_CANDIDATES]
+    values = [*re.split("['\"]", line)[1:-1], *(v for scope in scopes for v in scope.values())]
+    names = dict.fromkeys(str(v) for v in values if type(v).__name__ in ("str", "PosixPath"))
+    is_plain = is_bare or type(error) is FileNotFoundError
+    for path in islice((n for n in names if len(n) < 1000 and "\0" not in n), _MAX_CANDIDATES):
+        if advice := _for_spelling(path):
+            return advice
+        if is_plain and os.path.isabs(path) and (advice := _for_foreign(path)):
+            return advice
+    return ""
+
+
+def _for_spelling(path: str) -> str:
+    """For a missing path that is there in another Unicode normal form."""
+    from unicodedata import normalize
+
+    found = ""
+    for name in re.findall(r"^/|[^/]+", path):
+        if not os.path.lexists(os.path.join(found, name)):
+            wanted, name = normalize("NFKC", name), ""
+            with suppress(OSError), os.scandir(found or ".") as entries:
+                names = (entry.name for entry in islice(entries, _MAX_NAMES))
+                name = next((other for other in names if normalize("NFKC", other) == wanted), "")
+            if not name:
+                return ""
+        found = os.path.join(found, name)
+    if os.path.normpath(found) == os.path.normpath(path):
+        return ""
+    return (
+        "A file's name looks the same but is in another Unicode normal form, as names from a Mac "
+        f"often are. Write it as {found!a}, or take it from os.listdir()."
+    )
+
+
+def _for_foreign(path: str) -> str:
+    """For a missing path that the code could not have used anyway, such as one in /mnt/data."""
+    ordinary = ("/proc", "/sys", "/dev", "/usr", "/bin", startup.workspace, *startup.granted)
+    if not startup.confinement.landlock_abi or os.path.exists(path) or is_within(path, ordinary):
+        return ""
+    return _use_workspace(path)
+
+
+def _for_granted(name: str) -> str:
+    for grant in startup.granted:
+        for path in (os.path.join(grant, name), os.path.join(os.path.dirname(grant), name)):
+            path = os.path.normpath(path)
+            if is_within(path, [grant]) and os.path.exists(path):
+                return f"The current directory is the sandbox's own. That file is at {path!r}."
+    return ""

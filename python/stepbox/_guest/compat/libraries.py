@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import sys
 
@@ -108,8 +107,8 @@ def _make_system_raise() -> None:
 
     def system(command: Any) -> int:
         status = plain_system(command)
-        if status in _NO_SHELL:
-            raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+        if status in _NO_SHELL:  # A command can end so too. Starting a shell raises, or else not.
+            os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", ""], {}), 0)
         return status
 
     _replace_in_os(system)

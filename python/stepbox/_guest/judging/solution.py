@@ -50,7 +50,7 @@ def perform(operation: str, operands: tuple[Any, ...]) -> tuple[object, ...]:
     except MemoryError:
         raise
     except Exception as error:
-        trace = "" if type(error) is StopIteration else errors.describe(error, None, True)[1]
+        trace = "" if type(error) is StopIteration else errors.describe(error, None)[1]
         return type(error), error.args, trace
 
 

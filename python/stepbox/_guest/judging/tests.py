@@ -49,7 +49,7 @@ def syntax_fault(source: str) -> str:
 
 
 def failure(error: BaseException) -> tuple[str, str]:
-    text = errors.describe(error, None, True)[1]
+    text = errors.describe(error, None)[1]
     if SOLUTION_TRACE in vars(error):
         return "runtime_error", f"{text}\nIn the solution:\n{vars(error)[SOLUTION_TRACE]}"
     if isinstance(error, MemoryError):

@@ -21,7 +21,7 @@ _SHOWN_FRAMES = 1000
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.__file__, stepbox.__file__))
 
 
-def describe(error: BaseException, filename: str | None, confined: bool) -> tuple[int, str, str]:
+def describe(error: BaseException, filename: str | None) -> tuple[int, str, str]:
     """The line in the step named `filename` (or 0), the traceback, and advice."""
     frames = list(traceback.walk_tb(error.__traceback__))
     lines = [line for frame, line in frames if frame.f_code.co_filename == filename and line]
@@ -33,7 +33,8 @@ def describe(error: BaseException, filename: str | None, confined: bool) -> tupl
         sources.restore(name)
     number = max(lines[-1], 0) if lines else 0
     line = sources.line(filename, number) if filename else ""
-    return number, _format(error), hints.for_error(error, line, confined)
+    advice = hints.for_error(error, line)  # First, since formatting may make calls that fail.
+    return number, _format(error), advice
 
 
 def own_frames(error: BaseException) -> list[tuple[str, int, str, str]]:

@@ -1,0 +1,125 @@
+// Stands in front of the libc calls that confinement can make fail, and reports each failure to the
+// worker. An exception alone does not say which call failed, or whether any did.
+
+#define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier): libc dictates the name.
+#include <errno.h>
+#include <fcntl.h>
+#include <netinet/in.h>
+#include <string.h>
+
+#include "shim/next.h"
+#include "wire/failed_call.h"
+
+EXPORTED FailureListener stepbox_failure_listener;
+
+void report_failure(const struct FailedCall* call, int error) {
+  const int saved = errno;
+  if (stepbox_failure_listener != NULL) stepbox_failure_listener(call, error);
+  errno = saved;
+}
+
+// Both architectures pass six integers or pointers in registers, whatever the prototype.
+typedef long (*Function)(long, long, long, long, long, long);
+
+static Function find(const char* name) {
+#ifdef __GLIBC__  // Before glibc 2.36, dlsym gives the oldest version, which behaves otherwise.
+  void* const current = strstr(name, "spawn") ? dlvsym(RTLD_NEXT, name, "GLIBC_2.15") : NULL;
+  if (current != NULL) return (Function)current;
+#endif
+  return (Function)dlsym(RTLD_NEXT, name);
+}
+
+// Each gives the error that a result stands for, or 0.
+static int status(long result) { return (int)result == -1 ? errno : 0; }
+static int pointer(long result) { return result == 0 ? errno : 0; }
+static int number(long result) { return (int)result; }
+// pthread_create also says EAGAIN for a stack that it cannot map, and errno is then ENOMEM.
+static int thread(long result) { return (int)result == EAGAIN ? errno : 0; }
+// A signal can interrupt the wait at the gate, although the kernel's own call never fails so: dash
+// says "Cannot fork" when a pipeline's stage ends. Nothing was done, so the call is made again.
+static int gated(long result) { return status(result); }
+
+static const char* opening(long flags) {
+  return (flags & (O_ACCMODE | O_TRUNC | O_CREAT)) == O_RDONLY ? "read" : "write";
+}
+static const char* opening_stream(long mode) {
+  return strpbrk((const char*)mode, "wa+") == NULL ? "read" : "write";
+}
+static const char* making_socket(int family, int type, int protocol) {
+  if (family != AF_INET && family != AF_INET6) return "socket";
+  type &= ~(SOCK_CLOEXEC | SOCK_NONBLOCK);
+  if (type == SOCK_STREAM && (protocol == 0 || protocol == IPPROTO_TCP)) return "tcp";
+  return type == SOCK_DGRAM && (protocol == 0 || protocol == IPPROTO_UDP) ? "udp" : "socket";
+}
+
+// clang-format off
+// libc's version is looked up as this library loads, since signal handlers may make these calls.
+#define WRAP(name, error_of, action, ...)                                                 \
+  static Function libc_##name;                                                            \
+  __attribute__((constructor)) static void find_##name(void) { libc_##name = find(#name); } \
+  EXPORTED long wrap_##name(long, long, long, long, long, long) __asm__(#name);           \
+  long wrap_##name(long a, long b, long c, long d, long e, long f) {                      \
+    if (libc_##name == NULL) find_##name();                                               \
+    for (;;) {                                                                            \
+      const long result = libc_##name ? libc_##name(a, b, c, d, e, f) : (errno = ENOSYS, -1); \
+      const int error = error_of(result);                                                 \
+      if (error == EINTR && (error_of) == gated) continue;                                \
+      if (error != 0) report_failure(&(struct FailedCall){action, {__VA_ARGS__}}, error); \
+      return result;                                                                      \
+    }                                                                                     \
+  }
+#define AT(start, path) {(int)(start), (const char*)(path)}
+#define PATH(path) AT(AT_FDCWD, path)
+#define NO_FILE {0}
+
+WRAP(open, status, opening(b), PATH(a))
+WRAP(open64, status, opening(b), PATH(a))
+WRAP(openat, status, opening(c), AT(a, b))
+WRAP(openat64, status, opening(c), AT(a, b))
+WRAP(__open_2, status, opening(b), PATH(a))
+WRAP(__open64_2, status, opening(b), PATH(a))
+WRAP(fopen, pointer, opening_stream(b), PATH(a))
+WRAP(fopen64, pointer, opening_stream(b), PATH(a))
+WRAP(opendir, pointer, "read", PATH(a))
+WRAP(truncate64, status, "write", PATH(a))
+WRAP(mkdir, status, "entry", PATH(a))
+WRAP(mkdirat, status, "entry", AT(a, b))
+WRAP(mkfifo, status, "entry", PATH(a))
+WRAP(rmdir, status, "entry", PATH(a))
+WRAP(unlink, status, "entry", PATH(a))
+WRAP(unlinkat, status, "entry", AT(a, b))
+WRAP(symlink, status, "entry", PATH(b))
+WRAP(rename, status, "entry", PATH(a), PATH(b))
+WRAP(renameat, status, "entry", AT(a, b), AT(c, d))
+WRAP(link, status, "entry", PATH(b), PATH(a))
+WRAP(linkat, status, "entry", AT(c, d), AT(a, b))
+WRAP(chmod, gated, "metadata", PATH(a))
+WRAP(fchmod, gated, "metadata", AT(a, ""))
+WRAP(fchmodat, gated, "metadata", AT(a, b))
+WRAP(futimens, gated, "metadata", AT(a, ""))
+WRAP(utimensat, gated, "metadata", AT(a, b))
+WRAP(chown, status, "owner", PATH(a))
+WRAP(lchown, status, "owner", PATH(a))
+WRAP(fchown, status, "owner", AT(a, ""))
+
+WRAP(socket, status, making_socket(a, b, c), NO_FILE)
+WRAP(socketpair, status, "socket", NO_FILE)
+WRAP(bind, status, "socket", NO_FILE)
+WRAP(listen, status, "socket", NO_FILE)
+
+WRAP(fork, gated, "start", NO_FILE)
+WRAP(execv, status, "start", PATH(a))
+WRAP(execve, status, "start", PATH(a))
+WRAP(posix_spawn, number, "start", PATH(b))
+WRAP(posix_spawnp, number, "start", NO_FILE)
+WRAP(pthread_create, thread, "thread", NO_FILE)
+WRAP(setsid, gated, NULL, NO_FILE)
+WRAP(kill, gated, "signal", NO_FILE)
+WRAP(killpg, gated, "signal", NO_FILE)
+WRAP(prlimit64, status, (int)a != 0 ? "signal" : NULL, NO_FILE)
+WRAP(setpriority, status, (int)b != 0 ? "signal" : NULL, NO_FILE)
+WRAP(memfd_create, status, "call", NO_FILE)
+WRAP(splice, status, "call", NO_FILE)
+WRAP(chroot, status, "privilege", NO_FILE)
+WRAP(unshare, status, "privilege", NO_FILE)
+// clang-format on
