@@ -223,6 +223,6 @@ def _merged(records: list[ToolCall], owners: list[int]) -> list[ToolCall]:
     merged: dict[int, ToolCall] = {}
     for owner, record in zip(owners, records, strict=True):
         if first := merged.get(owner):
-            record = first._replace(duration=first.duration + record.duration, error=record.error)
+            record = record._replace(name=first.name, duration=first.duration + record.duration)
         merged[owner] = record
     return list(merged.values())
