@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import stepbox.integrations
+from skips import not_applicable
 
 INDEX = Path(__file__).parents[2] / "docs" / "reference" / "api-index.md"
 MODULES = [
@@ -75,7 +76,7 @@ def test_the_index_has_every_public_module_and_no_other():
 @pytest.mark.parametrize("name", MODULES)
 def test_the_index_agrees_with_a_modules_names_and_their_members(name):
     if sys.version_info < (3, 11) and name.endswith(NEED_PYTHON_3_11):
-        pytest.skip("this framework needs Python 3.11")
+        not_applicable("this framework needs Python 3.11")
     module = importlib.import_module(name)
     in_code = {public: members(getattr(module, public)) for public in module.__all__}
     assert indexed()[name] == in_code, f"{INDEX.name} needs the same change as the code"

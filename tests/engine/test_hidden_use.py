@@ -25,13 +25,14 @@ def sockets():
     for end in ends:
         full(end)
     return ends
-carrier, receiver = socket.socketpair()
 """
 
 BUFFERS = {
     "sockets": "for _ in range(400): sockets()",
     "pipes": "for _ in range(1900): full(os.pipe()[1])",
+    # The step makes the carrier: an older one would keep its load through the rollback.
     "sockets in transit": """
+carrier, receiver = socket.socketpair()
 for _ in range(40):
     ends = [end for _ in range(10) for end in sockets()]
     socket.send_fds(carrier, [b'x'], ends)
