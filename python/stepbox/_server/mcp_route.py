@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import AsyncIterator
 
 from starlette.applications import Starlette
@@ -33,6 +34,8 @@ class McpRoute:
 
 
 def mcp_app(service: Service) -> McpRoute:
+    if sys.version_info < (3, 11):  # An SDK that another package brought there is too old.
+        return McpRoute(service, None)
     try:
         from mcp.server.transport_security import TransportSecuritySettings
     except ImportError:
