@@ -13,8 +13,10 @@ import stepbox
 from processes import eventually
 from saving import edit_header, edit_index, join, split
 from server import Server
+from skips import since_python
 
 
+@since_python(3, 11, why="the sample has an enum of Python 3.11, which 3.10 reports as lost")
 def test_the_sample_of_format_1_loads(load, path):
     shutil.copy(Path(__file__).with_name("format-1.session"), path)
     paid = []
