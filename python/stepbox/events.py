@@ -6,16 +6,13 @@ printable line that holds neither.
 
 from __future__ import annotations
 
+from typing import Any
+
 from stepbox._model.faults import describe, one_line
 from stepbox._model.frozen import Frozen
+from stepbox._model.limits import Limits
+from stepbox._model.result import Error, Result
 from stepbox._model.subscriptions import Subscription
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from stepbox._model.limits import Limits
-    from stepbox._model.result import Error, Result
 
 __all__ = [
     "ConnectionAttempted",

@@ -5,15 +5,11 @@ from __future__ import annotations
 import re
 import sys
 from enum import IntEnum
+from typing import TextIO
 
 from stepbox._model.model_text import last_value_text, with_displayed
+from stepbox._model.result import Result
 from stepbox._values.preview import preview
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import TextIO
-
-    from stepbox._model.result import Result
 
 
 class Exit(IntEnum):

@@ -12,15 +12,13 @@ from collections import deque
 from stepbox._guest.tools.registry import converter
 from stepbox._guest.values import nearest
 from stepbox._values.containers import _AS_BASE
-from stepbox._values.formats import named
+from stepbox._values.formats import Reduced, named
 from stepbox._values.opaque import Opaque
 from stepbox._values.shapes import fields_of, shape_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from stepbox._values.formats import Reduced
 
 # The most that an array's element takes in a list.
 _ELEMENT_SIZE = 40

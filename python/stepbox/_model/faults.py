@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from stepbox._model.limits import Limits
-    from stepbox._model.result import Error
+from stepbox._model.limits import Limits
+from stepbox._model.result import Error
 
 LIMIT_KINDS = frozenset({"int_size", "timeout", "memory", "operations", "disk", "tool_calls"})
 _LONGEST_NAME = 80

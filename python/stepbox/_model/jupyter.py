@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from stepbox._model.model_text import in_order
 from stepbox._model.outputs import as_json
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
-
-    from stepbox._model.result import Result
+from stepbox._model.result import Result
 
 
 def as_jupyter(result: Result) -> list[dict[str, Any]]:

@@ -5,14 +5,11 @@ from __future__ import annotations
 import math
 import re
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from stepbox._values.formats import NONE, Format, Uncopyable, all_are, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import NONE, Format, Reduced, Uncopyable, all_are, named, require
 
 _ROW_MAJOR = 40
 _COLUMN_MAJOR = 1040

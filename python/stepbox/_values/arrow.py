@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from stepbox._values.formats import NONE, Format, Uncopyable, all_are, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import NONE, Format, Reduced, Uncopyable, all_are, named, require
 
 
 def _pyarrow() -> Any:

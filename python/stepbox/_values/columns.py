@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from stepbox._values import arrow, zones
-from stepbox._values.formats import NONE, Format, Uncopyable, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import NONE, Format, Reduced, Uncopyable, named, require
 
 # pandas is typed for its users, not for code that takes its objects apart.
 _pandas: Any = pd

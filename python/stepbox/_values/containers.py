@@ -7,12 +7,17 @@ from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from functools import lru_cache
 from numbers import Number
 from types import MappingProxyType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stepbox._values.formats import NONE, Format, all_are, check_attribute_names, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import (
+    NONE,
+    Format,
+    Reduced,
+    all_are,
+    check_attribute_names,
+    named,
+    require,
+)
 
 _FACTORIES: dict[str, Any] = {
     kind.__name__: kind for kind in (int, float, str, bool, list, dict, set, tuple, Counter, deque)

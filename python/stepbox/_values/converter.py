@@ -8,6 +8,7 @@ from stepbox._values.formats import (
     OBJECT,
     Format,
     Inconsistent,
+    Reduced,
     Uncopyable,
     check_attribute_names,
     named,
@@ -18,8 +19,6 @@ from stepbox._values.record import Record
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from stepbox._values.formats import Reduced
 
 # The module of ours that converts each package's types. Nothing else is ever imported for a value.
 _MODULE_FOR_PACKAGE = {

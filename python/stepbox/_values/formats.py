@@ -9,9 +9,9 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from typing import Any, TypeAlias
+    from typing import Any
 
-    Reduced: TypeAlias = tuple[int | None, Any] | None
+Reduced = tuple[int | None, "Any"] | None
 
 OBJECT = 27  # CBOR's tag for [type name, parts...].
 NONE = type(None)

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from stepbox._values import columns
 from stepbox._values.columns import COLUMN, check_column, column_of
-from stepbox._values.formats import NONE, Format, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import NONE, Format, Reduced, named, require
 
 _AXIS = (pd.Index, tuple)
 _WEIGHT = 3000

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import ipaddress
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
-from stepbox._values.formats import Format, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import Format, Reduced, named, require
 
 _UUID = 37
 _PATHS = (PosixPath, PurePosixPath, PureWindowsPath)

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL import Image
 
-from stepbox._values.formats import NONE, Format, Uncopyable, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import NONE, Format, Reduced, Uncopyable, named, require
 
 # The bits of a pixel as it is sent.
 _BITS = {

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from decimal import Decimal
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stepbox._values.formats import Format, all_are, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import Format, Reduced, all_are, named, require
 
 _DECIMAL_FRACTION = 4
 _RATIONAL = 30

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Iterable
+from typing import Any
 
 from stepbox._values.opaque import Opaque
 from stepbox._values.preview import MAX_LENGTH, preview
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-    from typing import Any
 
 _MAX_SIZE = 16 << 20  # Roughly, in characters of JSON.
 _ITEM_SIZE = 8

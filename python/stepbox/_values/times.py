@@ -7,12 +7,9 @@ import re
 import sys
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from stepbox._values.formats import NONE, Format, Inconsistent, named, require
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import NONE, Format, Inconsistent, Reduced, named, require
 
 _DATETIME_TEXT = 0
 _EPOCH_SECONDS = 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from stepbox._guest.values.handles import Handle, Holdings
 from stepbox._values.converter import Converter, have_formats, package_of
-from stepbox._values.formats import Format, Inconsistent, Uncopyable, named
+from stepbox._values.formats import Format, Inconsistent, Reduced, Uncopyable, named
 from stepbox._values.opaque import Opaque
 from stepbox._values.presentation import Shown, has_display_options
 from stepbox._values.preview import preview
@@ -13,8 +13,6 @@ from stepbox._values.shapes import fields_of, shape_of
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-    from stepbox._values.formats import Reduced
 
 
 def _unpickle(data: bytes) -> object:

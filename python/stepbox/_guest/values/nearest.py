@@ -5,10 +5,9 @@ from __future__ import annotations
 import numbers
 import sys
 from collections.abc import ItemsView, KeysView, ValuesView
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
+from stepbox._values.formats import Reduced
 
 _FLOAT_DIGITS = 17
 

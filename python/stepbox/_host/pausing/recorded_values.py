@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol
 from stepbox._host.values.converter import HostConverter
 from stepbox._model.limits import Limits
 from stepbox._values.converter import Converter
-from stepbox._values.formats import OBJECT
+from stepbox._values.formats import OBJECT, Reduced
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import Encoded
     from stepbox._engine.protocol import Codec
-    from stepbox._values.formats import Reduced
 
 # Added to the number of a handle or class that another process gave out, so that it names nothing.
 _FOREIGN = 1 << 40

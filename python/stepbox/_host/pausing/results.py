@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from stepbox._engine.messages import StepRequest
 from stepbox._host.pausing.paused_step import PausedStep, already_made, listed
+from stepbox._host.pausing.replay import Replay
+from stepbox._host.tools.journal import Call, Journal
 from stepbox._model.result import Result
 from stepbox._model.saving import Pending
-
-if TYPE_CHECKING:
-    from stepbox._engine.messages import StepRequest
-    from stepbox._host.pausing.replay import Replay
-    from stepbox._host.tools.journal import Call, Journal
 
 
 def conclude(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepbox._host.pausing.paused_step import PausedStep
 from stepbox._host.pausing.recorded_values import SessionValues, renumbered, room_of
@@ -10,11 +10,8 @@ from stepbox._host.pausing.replay import settle_digest
 from stepbox._host.tools.journal import Call
 from stepbox._model.saving import Pending
 from stepbox._values.converter import Converter
-from stepbox._values.formats import Uncopyable, named
+from stepbox._values.formats import Reduced, Uncopyable, named
 from stepbox._values.shapes import fields_of, shape_of
-
-if TYPE_CHECKING:
-    from stepbox._values.formats import Reduced
 
 _NONE = type(None)
 _STEP = {"tool": str, "args": tuple, "kwargs": dict, "payload": object, "code": str, "stdout": str}

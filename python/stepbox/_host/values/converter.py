@@ -8,7 +8,7 @@ import sys
 
 from stepbox._host.values.handles import Exposed, Handles
 from stepbox._values.converter import Converter
-from stepbox._values.formats import Format, Uncopyable, named, require
+from stepbox._values.formats import Format, Reduced, Uncopyable, named, require
 from stepbox._values.opaque import Opaque
 from stepbox._values.record import Record
 from stepbox._values.shapes import shape_of
@@ -17,8 +17,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
-
-    from stepbox._values.formats import Reduced
 
 _VIEWS: tuple[type[Iterable[object]], ...] = (type({}.keys()), type({}.values()), type({}.items()))
 
