@@ -1,5 +1,6 @@
 import gzip
 import json
+from contextlib import closing
 
 import pytest
 
@@ -27,7 +28,7 @@ FORMS = {
 def test_every_way_to_save_a_file_gives_the_same_rows_and_digests(batch, form):
     def lines(data):
         batch.input.write_bytes(data)
-        with Source(str(batch.input)) as source:
+        with closing(Source(str(batch.input))) as source:
             return list(source.lines())
 
     assert [(line.number, line.text) for line in lines(FORMS[form])] == [(1, ROWS[0]), (3, ROWS[1])]

@@ -13,7 +13,7 @@ import stepbox
 from cases import STUCK_IN_C
 from stepbox import Limits, Policy
 from stepbox._cli import options
-from stepbox._cli.sources import read_source
+from stepbox._cli.sources import SourceFile
 
 RUN = [sys.executable, "-m", "stepbox", "run"]
 
@@ -186,7 +186,7 @@ def test_a_file_is_read_as_python_reads_it(tmp_path, data):
     path = tmp_path / "step.py"
     path.write_bytes(data)
     expected = subprocess.check_output([sys.executable, "-IS", path], text=True)
-    assert stepbox.run(read_source(str(path))).stdout == expected == "'\\xe9\\n\\u20ac'\n"
+    assert stepbox.run(SourceFile(str(path)).read()).stdout == expected == "'\\xe9\\n\\u20ac'\n"
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_a_file_that_python_cannot_read_gets_the_cause(tmp_path, data, cause):
     path = tmp_path / "step.py"
     path.write_bytes(data)
     with pytest.raises(ValueError, match=cause):
-        read_source(str(path))
+        SourceFile(str(path)).read()
 
 
 def test_among_several_files_the_one_that_failed_is_named(stepbox_command, tmp_path):

@@ -66,10 +66,7 @@ class Source:
         self.can_repeat = stat.S_ISREG(self.status.st_mode)
         self._start = self._file.tell() if self.can_repeat else 0
 
-    def __enter__(self) -> Source:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    def close(self) -> None:
         # A pipe stays open: a thread may be blocked on it, and then holds its lock.
         if self.can_repeat:
             self._file.close()

@@ -78,7 +78,7 @@ def main(arguments: argparse.Namespace) -> int:
     gc.freeze()  # No collection, not even that at exit, then goes through these modules.
     settings = Settings(limits, policy, preload, arguments.jobs, place, arguments.notebook)
     with (
-        Source(arguments.input) as source,
+        closing(Source(arguments.input)) as source,
         closing(Sink(arguments.out, arguments.mode or "new", source.status)) as sink,
     ):
         job = Job(source, sink, settings)

@@ -142,10 +142,8 @@ def main(arguments: argparse.Namespace) -> int:
         # uvicorn passes the signal on to this handler once it has drained.
         signal.signal(signal.SIGTERM, server.handle_exit)
         host, port = listener.getsockname()[:2]
-        scheme, host = (
-            "https" if arguments.certfile else "http",
-            f"[{host}]" if ":" in host else host,
-        )
+        scheme = "https" if arguments.certfile else "http"
+        host = f"[{host}]" if ":" in host else host
         write(sys.stderr, f"stepbox: serving on {scheme}://{host}:{port}\n")
         server.run([listener])
     return Exit.OK

@@ -21,7 +21,7 @@ class SourceFile(NamedTuple):
         return "standard input" if self.path == "-" else self.path
 
     def read(self) -> str:
-        return read_source(self.path)
+        return decode_source(read_source_bytes(self.path))
 
 
 class _Files(argparse.Action):
@@ -60,12 +60,8 @@ def add_step_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def read_source(path: str) -> str:
-    """The text of a file, or of standard input for "-". ValueError names what is wrong with it."""
-    return decode_source(read_source_bytes(path))
-
-
 def read_source_bytes(path: str) -> bytes:
+    """A file, or standard input for "-". ValueError names what is wrong with it."""
     name = SourceFile(path).name
     try:
         with open(0, "rb", closefd=False) if path == "-" else open(path, "rb") as file:

@@ -9,7 +9,7 @@ import sys
 
 import stepbox
 from stepbox._model.errors import SandboxError
-from stepbox._model.policy import Policy, Protection, pool_terms
+from stepbox._model.policy import Policy, pool_terms
 
 try:
     from stepbox import _core
@@ -67,7 +67,9 @@ class LocalPool:
         self.boot = [os.path.join(package, "_guest", "boot.py"), "" if python else _user_site()]
         self.policy, self.preload, self.spare = policy, preload, spare
         self.idle_expiry = idle_expiry
-        self._native = _core.Pool(self)
+        native = self._native = _core.Pool(self)
+        self.protections, self.has_expired = native.protections, native.has_expired
+        self.close = native.close
 
     @property
     def cores(self) -> int:
@@ -86,15 +88,6 @@ class LocalPool:
 
             return green.GreenEngine(engine) if green.is_patched() else engine
         return engine
-
-    def protections(self) -> list[Protection]:
-        return self._native.protections()
-
-    def has_expired(self) -> bool:
-        return self._native.has_expired()
-
-    def close(self) -> None:
-        self._native.close()
 
 
 class _DefaultPools:

@@ -193,7 +193,7 @@ class Driver:
     def close(self) -> None:
         self.engine.close()
         self.toolbox.close()
-        self.converter.close()
+        self.converter.handles.clear()
 
     def perform(self, request: Request, limits: Limits) -> Outcome:
         """Start a request, and serve its tool calls and output until it ends."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from stepbox._model.limits import Limits, is_limit, require_limits
+from stepbox._model.limits import Limits, require_limits
 from stepbox._model.policy import DEFAULT_POLICY
 
 TYPE_CHECKING = False
@@ -33,7 +33,7 @@ def check_option_names(options: Iterable[str]) -> None:
     for name in options:
         if name in _SESSION_OPTIONS:
             continue
-        if is_limit(name):
+        if name in Limits()._fields():
             advice = f"Pass limits=stepbox.Limits({name}=...)."
         elif name in DEFAULT_POLICY._fields():
             advice = f"Pass policy=stepbox.Policy({name}=...)."
@@ -80,10 +80,6 @@ def path_bytes(path: object) -> bytes:
     if isinstance(path, os.PathLike):
         name = name.replace(os.sep, "/")
     return name.encode("utf-8", "surrogateescape")
-
-
-def path_text(path: bytes) -> str:
-    return path.decode("utf-8", "surrogateescape")
 
 
 def content_bytes(data: object) -> bytes:

@@ -15,7 +15,6 @@ from stepbox._host.options import (
     named,
     named_tools,
     path_bytes,
-    path_text,
     require_flag,
     require_rollback,
 )
@@ -148,7 +147,8 @@ class Session:
 
     def list_files(self) -> list[str]:
         """The relative paths of the workspace's regular files, sorted, without caches."""
-        return sorted(map(path_text, self._driver.engine.list_files()))
+        paths = self._driver.engine.list_files()
+        return sorted(path.decode("utf-8", "surrogateescape") for path in paths)
 
     def fork(self) -> Session:
         """A second session with a copy of the variables. The two share a workspace and trust."""

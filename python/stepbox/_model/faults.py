@@ -29,10 +29,6 @@ def error_type(error: Error) -> str:
     return name_of(error.type) if error.type and error.kind == "exception" else error.kind
 
 
-def is_refusal(error: Error) -> bool:
-    return error.kind == "policy" or error.type == "PermissionError"
-
-
 def describe(error: Error, limits: Limits) -> str:
     return f"{error.kind}: {summary(error, limits)}"
 

@@ -149,10 +149,6 @@ class Limits(Frozen):
         return f"Limits({', '.join(f'{name}={value!r}' for name, value in self._given.items())})"
 
 
-def is_limit(name: str) -> bool:
-    return name in _PARSERS
-
-
 def overlay(base: Limits, override: Limits) -> Limits:
     """`base`, with the fields that were given to `override`."""
     return Limits(**{**base._given, **override._given})

@@ -32,19 +32,17 @@ def parse_json_forms(output: dict[str, Any]) -> int:
     broken = 0
     for mime_type in [name for name in output if name.endswith(("/json", "+json"))]:
         try:
-            output[mime_type] = _parse(output[mime_type])
+            output[mime_type] = json.loads(
+                output[mime_type], parse_constant=_finite, parse_float=_finite
+            )
         except (ValueError, RecursionError):
             del output[mime_type]
             broken += 1
     return broken
 
 
-def _parse(text: str | bytes) -> object:
-    """What is not finite becomes None, so that the result is JSON for any reader."""
-    return json.loads(text, parse_constant=lambda _: None, parse_float=_finite)
-
-
 def _finite(text: str) -> float | None:
+    """What is not finite becomes None, so that the result is JSON for any reader."""
     return number if math.isfinite(number := float(text)) else None
 
 

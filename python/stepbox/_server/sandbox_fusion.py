@@ -129,11 +129,10 @@ class SandboxFusion:
         asked = {**ceilings.limits._given, "timeout": timeout, "output": _OUTPUT}
         if (job.memory_limit_MB or 0) > 0:
             asked["memory"] = f"{job.memory_limit_MB}MiB"
-        files = {path: data for path, data in job.files.items() if data is not None}
         session = self._service.pool.session(limits=ceilings.lower(Limits(**asked))[0], **options)
         try:
-            for path, data in files.items():
-                if "IGNORE_THIS_FILE" not in path:
+            for path, data in job.files.items():
+                if data is not None and "IGNORE_THIS_FILE" not in path:
                     session.write_file(path, data)
         except (ValueError, OSError) as mistake:
             session.close()

@@ -6,6 +6,7 @@ import contextlib
 import os
 import secrets
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 from stepbox._engine.messages import SessionSettings
@@ -14,8 +15,6 @@ from stepbox._model.result import Error
 from stepbox._server.service import Service
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from stepbox._engine.protocol import Engine
 
 T = TypeVar("T")

@@ -175,10 +175,8 @@ def _objects(shape: list[int], items: list[Any]) -> Any:
 
 
 def _fields(shape: list[int], columns: dict[str, Any]) -> Any:
-    require(columns and all_are(str, columns), "its fields are malformed")
-    require(
-        all_are(np.ndarray, columns.values()) and all_are(int, shape), "its fields are malformed"
-    )
+    require(columns and all_are(str, columns) and all_are(int, shape), "its fields are malformed")
+    require(all_are(np.ndarray, columns.values()), "its fields are malformed")
     require(all(list(each.shape) == shape for each in columns.values()), "its shapes differ")
     array = np.empty(shape, [(name, each.dtype) for name, each in columns.items()])
     for name, each in columns.items():

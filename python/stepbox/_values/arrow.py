@@ -15,18 +15,14 @@ def _pyarrow() -> Any:
     return __import__("pyarrow")
 
 
-def _whole(column: Any) -> Any:
-    chunks = column.__arrow_array__()
-    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-
-
 def _missing(array: Any) -> Any:
     return array.is_null().to_numpy(zero_copy_only=False) if array.null_count else None
 
 
 def reduce(column: Any) -> Reduced:
     pa = _pyarrow()
-    array = _whole(column)
+    chunks = column.__arrow_array__()
+    array = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
     kind = array.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         array = array.cast(pa.large_string())

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from stepbox._values.formats import NONE, Format, Inconsistent, Reduced, named, require
@@ -25,7 +25,8 @@ def reduce(value: Any, room: int) -> Reduced:
     if isinstance(value, date):
         return _DATE_TEXT, date.isoformat(value)
     if isinstance(value, time):
-        return named("datetime.time", _wall_time(value), value.fold, value.tzinfo)
+        wall_time = time.isoformat(value.replace(tzinfo=None))
+        return named("datetime.time", wall_time, value.fold, value.tzinfo)
     if isinstance(value, timedelta):
         return named("datetime.timedelta", value.days, value.seconds, value.microseconds)
     if isinstance(value, timezone):
@@ -36,10 +37,6 @@ def reduce(value: Any, room: int) -> Reduced:
         if (offset := value.utcoffset(None)) is not None:
             return named("datetime.timezone", offset, None)
     return NotImplemented  # type: ignore[no-any-return]
-
-
-def _wall_time(value: time) -> str:
-    return time.isoformat(value.replace(tzinfo=None))
 
 
 def _given_name(zone: timezone) -> str | None:
@@ -111,12 +108,8 @@ def _from_rfc_3339(text: str) -> datetime:
     return datetime.fromisoformat(f"{seconds}.{fraction:0<6.6}{offset or '+00:00'}")
 
 
-def _datetime(text: str, fold: int, zone: tzinfo | None) -> datetime:
-    return datetime.fromisoformat(text).replace(tzinfo=zone, fold=fold)
-
-
-def _time(text: str, fold: int, zone: tzinfo | None) -> time:
-    return time.fromisoformat(text).replace(tzinfo=zone, fold=fold)
+def _from_iso(kind: type[datetime | time], text: str, fold: int, zone: tzinfo | None) -> object:
+    return kind.fromisoformat(text).replace(tzinfo=zone, fold=fold)
 
 
 def _timezone(offset: timedelta, name: str | None) -> timezone:
@@ -127,8 +120,8 @@ FORMATS = {
     _DATETIME_TEXT: Format(_from_rfc_3339, str),
     _EPOCH_SECONDS: Format(lambda at: datetime.fromtimestamp(at, timezone.utc), (int, float)),
     _DATE_TEXT: Format(date.fromisoformat, str),
-    "datetime.datetime": Format(_datetime, str, int, (tzinfo, NONE)),
-    "datetime.time": Format(_time, str, int, (tzinfo, NONE)),
+    "datetime.datetime": Format(partial(_from_iso, datetime), str, int, (tzinfo, NONE)),
+    "datetime.time": Format(partial(_from_iso, time), str, int, (tzinfo, NONE)),
     "datetime.timedelta": Format(timedelta, int, int, int),
     "datetime.timezone": Format(_timezone, timedelta, (str, NONE)),
     "zoneinfo.ZoneInfo": Format(zone_for_key, str),

@@ -155,7 +155,8 @@ class Actors:
             raise ValueError("call ray.init(...) before making a RayPool")
         options, self._pool_options = _ray_options(given), (policy, preload)
         self._class: Any = ray.remote(**options)(StepboxActor)
-        self.count = count or max(int(_cluster_cpus() / (options["num_cpus"] or 1)), 1)
+        cpus = 0 if count else ray.cluster_resources().get("CPU", 0)
+        self.count = count or max(int(cpus / (options["num_cpus"] or 1)), 1)
         self._lock = threading.Lock()
         self._alive: dict[Any, bool] = {}  # Whether each actor has started.
         self._closed = False
@@ -276,10 +277,6 @@ def _ray_options(given: Mapping[str, Any]) -> dict[str, Any]:
         "max_concurrency": 2,  # The second thread is for stop() and close().
         "max_restarts": 0,  # An actor that Ray restarts would have no pool.
     }
-
-
-def _cluster_cpus() -> float:
-    return float(ray.cluster_resources().get("CPU", 0))
 
 
 def _run_program(group: SessionGroup, program: str, options: dict[str, Any]) -> bytes:

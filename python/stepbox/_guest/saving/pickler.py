@@ -226,6 +226,10 @@ def _weak_reference(reference: weakref.ref[Any]) -> Any:
     return weakref.ref, (set() if target is None else target,)
 
 
+def _weak_mapping(mapping: Any) -> Any:
+    return type(mapping), (), None, None, iter(list(mapping.items()))
+
+
 _REDUCERS: dict[object, Callable[[Any], Any]] = {
     types.CellType: _cell,
     _CACHED_FUNCTION: _cached_function,
@@ -233,12 +237,6 @@ _REDUCERS: dict[object, Callable[[Any], Any]] = {
     typing.NewType: lambda each: (type(each), (each.__name__, each.__supertype__), vars(each)),
     typing.ParamSpec: lambda each: (type(each), (each.__name__,)),
     weakref.ref: _weak_reference,
-    weakref.WeakKeyDictionary: lambda each: (type(each), (), None, None, iter(list(each.items()))),
-    weakref.WeakValueDictionary: lambda each: (
-        type(each),
-        (),
-        None,
-        None,
-        iter(list(each.items())),
-    ),
+    weakref.WeakKeyDictionary: _weak_mapping,
+    weakref.WeakValueDictionary: _weak_mapping,
 }

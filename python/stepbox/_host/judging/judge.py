@@ -47,15 +47,7 @@ def judge(
     A case has "stdin" and "stdout"; or "call", "args" and "returns"; or "test", which is code.
     Nothing that the solution does makes this raise. A malformed case or a failing checker does.
     """
-    problem = Problem(
-        cases,
-        limits=limits,
-        compare=compare,
-        tolerance=tolerance,
-        stop_early=stop_early,
-        isolated=isolated,
-        files=files,
-    )
+    problem = Problem(cases, limits, compare, tolerance, stop_early, isolated, files)
     policy = DEFAULT_POLICY if policy is None else require_policy(policy)
     return problem.judge(Session, policy, solution)
 
@@ -92,7 +84,6 @@ class Problem:
     def __init__(
         self,
         cases: Iterable[Mapping[str, Any]],
-        *,
         limits: Limits | None = None,
         compare: Compare = "lines",
         tolerance: float | None = None,

@@ -12,8 +12,6 @@ if TYPE_CHECKING:
 
     from stepbox.events import Event, Subscription
 
-# The gaps between the reports of a running step double, up to this many seconds.
-_LONGEST_GAP = 300.0
 _LONGEST_SOURCE = 20_000
 
 _DEBUG, _INFO, _WARNING, _ERROR = 10, 20, 30, 40
@@ -45,10 +43,6 @@ def _logger(name: str) -> Logger | None:
 
         _loggers[name] = logging.getLogger(name)
     return _loggers.get(name)
-
-
-def next_report(elapsed: float) -> float:
-    return elapsed + min(elapsed, _LONGEST_GAP)
 
 
 def _wants(level: int) -> bool:

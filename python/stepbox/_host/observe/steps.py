@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from stepbox import events
 from stepbox._host.observe import log
 from stepbox._model.errors import SandboxError
-from stepbox._model.faults import LIMIT_KINDS, is_refusal
+from stepbox._model.faults import LIMIT_KINDS
 from stepbox._model.limits import Limits
 from stepbox._model.result import Result
 from stepbox._model.subscriptions import Subscription, subscriptions
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 _NEVER = float("inf")
 # How long the end of a step waits for a subscriber that is still busy with a StepRunning.
 _REPORT_WAIT = 1.0
+# The gaps between the log's reports of a running step double, up to this many seconds.
+_LONGEST_GAP = 300.0
 
 _inside_subscriber: ContextVar[bool] = ContextVar("stepbox_inside_subscriber", default=False)
 
@@ -163,7 +165,7 @@ class _Schedule:
     def take_due(self, elapsed: float) -> tuple[bool, list[Subscription]]:
         to_log = elapsed >= self._log_due
         if to_log:
-            self._log_due = log.next_report(elapsed)
+            self._log_due = elapsed + min(elapsed, _LONGEST_GAP)
         subscribers = [each for each, due in self._due.items() if elapsed >= due]
         for each in subscribers:
             interval = each._interval or _NEVER
@@ -179,7 +181,7 @@ def _failure_events(step: events.Step, result: Result) -> Iterator[events.Event]
         yield events.LimitHit(step=step, error=error)
     elif error.kind == "crash":
         yield events.Crashed(step=step, error=error)
-    elif is_refusal(error):
+    elif error.kind == "policy" or error.type == "PermissionError":
         yield events.Refused(step=step, error=error)
     if result.state == "rolled_back":
         yield events.RolledBack(step=step, error=error)

@@ -10,6 +10,7 @@ from typing import Any
 
 from stepbox._host.driver import Driver
 from stepbox._host.pausing.storing import store
+from stepbox._host.saving import session_file
 from stepbox._host.saving.session_file import CHUNK_SIZE, Writer, file_path, has_shape, is_header
 from stepbox._host.saving.worker_calls import AMPLE, BRIEF, call, relaxed
 from stepbox._model.errors import SandboxError
@@ -17,16 +18,6 @@ from stepbox._model.limits import Limits, overlay
 from stepbox._model.result import Error, StepError
 from stepbox._model.saving import SaveReport
 
-_FROM_WORKER = [
-    "stepbox",
-    "python",
-    "bytecode",
-    "libraries",
-    "modules",
-    "lost",
-    "lost_files",
-    "state",
-]
 _MOST_STOPS = 10
 _MOST_NAMED = 1000
 _SLACK = 64 << 20
@@ -147,7 +138,8 @@ def save(driver: Driver, path: object) -> SaveReport:
             "notes": notes if loaded_at == driver.steps else [],
             "pending": len(pending),
         }
-        header |= {name: facts.get(name) for name in _FROM_WORKER if type(facts) is dict}
+        if type(facts) is dict:
+            header |= {name: facts.get(name) for name in session_file.FIELDS if name not in header}
         if not is_header(header):
             raise _failure("its worker's answer is malformed")
         most = limits.memory and limits.disk is not None and 2 * limits.memory + limits.disk

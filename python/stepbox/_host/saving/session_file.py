@@ -19,7 +19,7 @@ _CHECKSUM_SIZE = 4
 # From this size on, the checksum and the disk are worth a thread of their own.
 LARGE = 8 * CHUNK_SIZE
 
-_FIELDS: dict[str, tuple[type, type | None]] = {
+FIELDS: dict[str, tuple[type, type | None]] = {
     "stepbox": (str, None),
     "python": (str, None),
     "bytecode": (str, None),
@@ -48,7 +48,7 @@ def has_shape(value: Any, kind: type, item: type | None = None) -> bool:
 def is_header(header: object) -> bool:
     return (
         type(header) is dict
-        and all(has_shape(header.get(name), *shape) for name, shape in _FIELDS.items())
+        and all(has_shape(header.get(name), *shape) for name, shape in FIELDS.items())
         and header["step"] < 2**31
     )
 

@@ -166,10 +166,8 @@ def _check_fields(fields: Any) -> None:
 def _rebuild_dataclass(kind: Any, fields: dict[str, Any]) -> object:
     _check_fields(fields)
     late = [field for field in dataclasses.fields(kind) if not field.init and field.name in fields]
-    arguments = dict(fields)
-    for field in late:
-        del arguments[field.name]
-    value = kind(**arguments)
+    late_names = {field.name for field in late}
+    value = kind(**{name: item for name, item in fields.items() if name not in late_names})
     for field in late:
         current = getattr(value, field.name, dataclasses.MISSING)
         computed = current is not field.default and field.default_factory is dataclasses.MISSING

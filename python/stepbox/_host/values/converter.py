@@ -114,9 +114,6 @@ class HostConverter(Converter):
     def fork(self) -> HostConverter:
         return HostConverter(Classes(list(self.classes.known)), self.handles.copy())
 
-    def close(self) -> None:
-        self.handles.clear()
-
     def reduce(self, value: Any, room: int) -> Reduced:
         kind = type(value)
         exposed = value if kind is Exposed else self.handles.find(value)

@@ -17,6 +17,7 @@ from collections.abc import AsyncIterator, Hashable, Iterator, Mapping
 from concurrent.futures import Future
 
 from stepbox import AsyncSession, Session, StepError
+from stepbox._host.extension import require_count
 from stepbox.integrations._conversations.conversation import Conversation, Reply, Unavailable
 from stepbox.integrations._conversations.nested_calls import NestedCalls
 from stepbox.integrations._conversations.store import Slot, Store
@@ -69,14 +70,10 @@ class Conversations:
             raise TypeError(f"idle_timeout must be seconds or None, not {idle_timeout!r}")
         if idle_timeout is not None and not idle_timeout > 0:
             raise ValueError(f"idle_timeout must be above 0, not {idle_timeout!r}")
-        if type(max_sessions) is not int:
-            raise TypeError(f"max_sessions must be a whole number, not {max_sessions!r}")
-        if max_sessions < 1:
-            raise ValueError(f"max_sessions must be at least 1, not {max_sessions}")
+        self._max_sessions = require_count("max_sessions", max_sessions)
         factory.check()
         self.factory = factory
         self._idle_timeout = float("inf") if idle_timeout is None else idle_timeout
-        self._max_sessions = max_sessions
         self._lock = threading.Lock()
         self._open: dict[Hashable, Conversation] = {}
         self._lost: OrderedDict[Hashable, str] = OrderedDict()

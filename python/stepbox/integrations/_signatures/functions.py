@@ -182,6 +182,6 @@ def _documentation(description: str | None, arguments: dict[str, Argument]) -> s
         for shown, each in arguments.items()
         if each.description and each.description.strip() not in description
     ]
-    section = "Args:\n" + textwrap.indent("\n".join(lines), "    ") if lines else ""
+    section = "Args:\n" + textwrap.indent("\n".join(lines), "    ")
     # With the first line alone at the margin, a docstring's other lines would lose their indent.
     return f"\n{description}\n\n{section}".rstrip() if lines else description
