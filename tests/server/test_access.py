@@ -59,7 +59,7 @@ def test_a_client_of_another_version_is_told_so(server):
     uri = f"ws://127.0.0.1:{server.port}/v1/session"
     headers = {"Authorization": f"Bearer {TOKEN}"}
     with pytest.raises(InvalidStatus) as refusal:
-        connect(uri, additional_headers=headers, subprotocols=["stepbox.v0"], legacy=True)
+        connect(uri, additional_headers=headers, subprotocols=["stepbox.v0"]).__enter__()
     assert b"speaks stepbox.v1" in refusal.value.response.body
 
 
@@ -88,7 +88,7 @@ def test_without_a_token_no_web_page_can_drive_it(open_server):
             assert status_of(open_server, path, "POST", Origin=origin) == 403
     uri = f"ws://127.0.0.1:{open_server.port}/v1/session"
     with pytest.raises(InvalidStatus, match="403"):
-        connect(uri, origin="https://page.example", subprotocols=["stepbox.v1"], legacy=True)
+        connect(uri, origin="https://page.example", subprotocols=["stepbox.v1"]).__enter__()
 
 
 def test_tls(tmp_path):

@@ -82,8 +82,7 @@ class Connection:
                 close_timeout=1,
                 max_size=None,  # The server's limits bound what the code can send.
                 logger=_QUIET,
-                legacy=True,
-            )
+            ).__enter__()  # The one way to connect that websockets 16 and 17 share.
         except InvalidStatus as refusal:
             response = refusal.response
             reason = bytes(response.body).decode(errors="replace").strip()[:300]
