@@ -14,14 +14,11 @@
 namespace stepbox::api {
 namespace {
 
+using wire::count_characters;
 using Type = Value::Type;
 
 constexpr unsigned kMaxPrintedDepth = 50;
 constexpr std::size_t kMaxIntBits = 14'000;  // Decimal digits take quadratic time.
-
-std::size_t count_characters(std::string_view text) {
-  return static_cast<std::size_t>(std::ranges::count_if(text, host::starts_character));
-}
 
 std::string_view first_characters(std::string_view text, std::size_t count) {
   for (std::size_t end = 0; end < text.size(); ++end) {

@@ -37,8 +37,7 @@ T field(nb::handle record, const char* name) {
 
 // A path or an environment's string, as the kernel wants it.
 std::string os_string(nb::handle text) {
-  const py::Ref bytes = py::Ref::own(PyUnicode_EncodeFSDefault(text.ptr()));
-  return {PyBytes_AS_STRING(bytes.get()), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes.get()))};
+  return std::string(py::bytes_view(py::Ref::own(PyUnicode_EncodeFSDefault(text.ptr())).get()));
 }
 
 Names os_strings(nb::handle texts) {

@@ -1,23 +1,18 @@
 #pragma once
 
+#include "sys/scope_exit.h"
 #include "values/python.h"
 
-#include <exception>
 #include <memory>
 
 namespace stepbox::bindings {
 
 template <class Action>
-void without_gil(Action action) {
-  PyThreadState* thread = PyEval_SaveThread();
-  std::exception_ptr fault;
-  try {
-    action();
-  } catch (...) {
-    fault = std::current_exception();
-  }
-  py::hang_if_ended([thread] { PyEval_RestoreThread(thread); });
-  if (fault) std::rethrow_exception(fault);
+auto without_gil(Action action) {
+  const sys::ScopeExit take_back([thread = PyEval_SaveThread()] {
+    py::hang_if_ended([thread] { PyEval_RestoreThread(thread); });
+  });
+  return action();
 }
 
 // A share in a pool or a session. Giving up the last one waits for processes and removes a
@@ -29,10 +24,7 @@ class Share : public std::shared_ptr<Engine> {
   Share(std::shared_ptr<Engine> engine) : std::shared_ptr<Engine>(std::move(engine)) {}
   Share(Share&&) noexcept = default;
   ~Share() {
-    if (!*this) return;
-    PyThreadState* thread = PyEval_SaveThread();
-    this->reset();
-    py::hang_if_ended([thread] { PyEval_RestoreThread(thread); });
+    if (*this) without_gil([this] { this->reset(); });
   }
 };
 

@@ -8,11 +8,11 @@
 
 #include <system_error>
 
-#include "bindings/files.h"
 #include "bindings/gil.h"
 #include "bindings/records.h"
 #include "host/session/session.h"
 #include "values/codec.h"
+#include "values/python.h"
 
 namespace nb = nanobind;
 using namespace nb::literals;
@@ -91,17 +91,14 @@ void bind_values(nb::module_& module) {
 
 void open_pool(Pool* self, nb::handle given) {
   host::PoolSettings settings = pool_settings_from(given);
-  std::shared_ptr<host::Pool> engine;
-  without_gil([&] { engine = host::Pool::open(std::move(settings)); });
-  new (self) Pool{std::move(engine)};
+  new (self) Pool{without_gil([&] { return host::Pool::open(std::move(settings)); })};
 }
 
 Session open_session(const Pool& pool, nb::handle given) {
   LimitsReader limits;
   host::SessionSettings settings =
       py::hang_if_ended([&] { return session_settings_from(given, limits); });
-  std::shared_ptr<host::Session> engine;
-  without_gil([&] { engine = host::Session::open(pool.engine, std::move(settings)); });
+  auto engine = without_gil([&] { return host::Session::open(pool.engine, std::move(settings)); });
   return {std::move(engine), std::move(limits)};
 }
 
@@ -125,8 +122,7 @@ nb::object start(Session& session, host::RequestId id, nb::handle given) {
 
 template <auto Method, class... Arguments>
 nb::object fork_session(const Session& session, Arguments... arguments) {
-  std::variant<std::shared_ptr<host::Session>, Error> result;
-  without_gil([&] { result = (*session.engine.*Method)(arguments...); });
+  auto result = without_gil([&] { return (*session.engine.*Method)(arguments...); });
   if (const auto* error = std::get_if<Error>(&result)) return to_python(*error);
   return nb::cast(Session{std::get<0>(std::move(result))});
 }
@@ -134,14 +130,52 @@ nb::object fork_session(const Session& session, Arguments... arguments) {
 // For a method that gives an optional record.
 template <auto Method>
 nb::object fetch(const Session& session) {
-  decltype((*session.engine.*Method)()) record;
-  without_gil([&] { record = (*session.engine.*Method)(); });
+  auto record = without_gil([&] { return (*session.engine.*Method)(); });
   return record ? to_python(std::move(*record)) : nb::none();
 }
 
 template <void (host::Session::*Method)()>
 void call(const Session& session) {
   without_gil([&] { (*session.engine.*Method)(); });
+}
+
+std::string_view view(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+// For a session's file calls. Paths are bytes, and a FileError becomes an OSError.
+template <class Action>
+auto file_call(Action action) {
+  try {
+    return without_gil(action);
+  } catch (const host::FileError& fault) {
+    const nb::object path = nb::bytes(fault.path().data(), fault.path().size())
+                                .attr("decode")("utf-8", "surrogateescape");
+    // The constructor picks the subclass, such as FileNotFoundError.
+    const nb::object error =
+        nb::handle(PyExc_OSError)(fault.code().value(), fault.reason().c_str(), path);
+    PyErr_SetObject(error.type().ptr(), error.ptr());
+    throw nb::python_error();
+  }
+}
+
+void write_file(const Session& session, const nb::bytes& path, const nb::bytes& data) {
+  file_call([&, path = view(path), data = view(data)] { session.engine->write_file(path, data); });
+}
+
+nb::object read_file(const Session& session, const nb::bytes& path) {
+  const auto file = file_call([&, path = view(path)] { return session.engine->open_file(path); });
+  nb::object data = nb::steal(
+      py::Ref::own(PyBytes_FromStringAndSize(nullptr, static_cast<Py_ssize_t>(file.size())))
+          .release());
+  const std::span buffer(PyBytes_AS_STRING(data.ptr()), file.size());
+  const std::size_t count = file_call([&] { return file.read(buffer); });
+  return count == buffer.size() ? data : nb::bytes(buffer.data(), count);
+}
+
+nb::list list_files(const Session& session) {
+  const auto paths = file_call([&] { return session.engine->list_files(); });
+  nb::list list;
+  for (const std::string& path : paths) list.append(nb::bytes(path.data(), path.size()));
+  return list;
 }
 
 void bind_session(nb::module_& module) {
@@ -182,11 +216,9 @@ void bind_session(nb::module_& module) {
               const std::vector<std::string>& warnings) {
              without_gil([&] { session.engine->continue_from(step, sources, warnings); });
            })
-      .def("write_file", [](const Session& session, const nb::bytes& path,
-                            const nb::bytes& data) { write_file(*session.engine, path, data); })
-      .def("read_file", [](const Session& session,
-                           const nb::bytes& path) { return read_file(*session.engine, path); })
-      .def("list_files", [](const Session& session) { return list_files(*session.engine); })
+      .def("write_file", &write_file)
+      .def("read_file", &read_file)
+      .def("list_files", &list_files)
       .def("require_own", [](const Session& session) { session.engine->pool().require_own(); })
       .def("workspace", [](const Session& session) {
         const std::string& path = session.engine->workspace();

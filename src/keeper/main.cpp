@@ -67,7 +67,7 @@ void serve(char** command) {
     }
     if (watched[2].revents != 0) {
       const auto fds = sys::receive_descriptors(wire::kHostSocketFd);
-      if (fds.size() != 2) return;
+      if (!fds[1]) return;
       current_template = start_template(command, fds[0].get(), fds[1].get());
     }
   }

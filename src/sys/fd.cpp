@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <string>
 #include <system_error>
 
 namespace stepbox::sys {

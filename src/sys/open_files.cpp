@@ -8,30 +8,17 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
-#include <memory>
 #include <set>
+#include <unordered_set>
 
+#include "sys/proc_files.h"
+#include "sys/scope_exit.h"
 #include "sys/tree.h"
 
 namespace stepbox::sys {
 namespace {
 
 constexpr std::size_t kMaxListed = 16'384;
-
-struct CloseStream {
-  void operator()(std::FILE* stream) const { std::fclose(stream); }
-};
-
-std::string proc_path(pid_t pid, const std::string& leaf) {
-  return "/proc/" + std::to_string(pid) + "/" + leaf;
-}
-
-std::array<char, 160> read_start_of(const std::string& path) {
-  std::array<char, 160> text{};
-  const Fd file(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (file && ::read(file.get(), text.data(), text.size() - 1) < 0) text[0] = '\0';
-  return text;
-}
 
 bool strip_deleted(std::string& path) {
   const bool is_deleted = path.ends_with(kDeletedSuffix);
@@ -48,7 +35,7 @@ std::optional<OpenDescriptor> describe(pid_t pid, int folder, const char* name) 
   if (!status->is_file() && !status->is_folder()) return descriptor;
   descriptor.path = read_link(AT_FDCWD, path_of_descriptor(handle.get()).c_str());
   strip_deleted(descriptor.path);
-  const auto info = read_start_of(proc_path(pid, std::string("fdinfo/") + name));
+  const auto info = read_small_file(proc_path(pid, std::string("fdinfo/") + name));
   const char* label = std::strstr(info.data(), "flags:");
   if (label == nullptr) return {};
   const long flags = std::strtol(label + std::strlen("flags:"), nullptr, 8);
@@ -84,6 +71,17 @@ std::optional<FileMapping> parse_mapping(const char* line) {
   return mapping;
 }
 
+// See pipe(7). The filter refuses to change it.
+constexpr std::uint64_t kPipePages = 16;
+constexpr std::uint64_t kUsualSocketSize = 212'992;
+
+std::uint64_t socket_size() {
+  static const std::uint64_t size =
+      labelled_number(read_small_file("/proc/sys/net/core/wmem_default"), "")
+          .value_or(kUsualSocketSize);
+  return size;
+}
+
 }  // namespace
 
 bool FileMapping::writes() const { return is_shared && (protection & PROT_WRITE) != 0; }
@@ -110,14 +108,14 @@ std::optional<std::vector<OpenDescriptor>> list_descriptors(pid_t pid) {
 }
 
 std::optional<std::vector<FileMapping>> list_data_mappings(pid_t pid) {
-  const std::unique_ptr<std::FILE, CloseStream> maps(
-      std::fopen(proc_path(pid, "maps").c_str(), "re"));
-  if (!maps) return {};
+  std::FILE* maps = std::fopen(proc_path(pid, "maps").c_str(), "re");
+  if (maps == nullptr) return {};
+  const ScopeExit close([maps] { std::fclose(maps); });
   std::vector<FileMapping> mappings;
   std::set<std::uint64_t> programs;
   // Room for a longest path that is all escapes.
   std::vector<char> line(20'000);
-  while (std::fgets(line.data(), static_cast<int>(line.size()), maps.get()) != nullptr) {
+  while (std::fgets(line.data(), static_cast<int>(line.size()), maps) != nullptr) {
     auto mapping = parse_mapping(line.data());
     if (!mapping) continue;
     if (mappings.size() == kMaxListed) return {};
@@ -137,19 +135,45 @@ std::uint64_t count_descriptors(pid_t pid) {
   // From Linux 6.2 the folder's size is the count.
   auto count = static_cast<std::uint64_t>(status.st_size);
   if (count > 0) return count;
-  const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  for_each_name(folder.get(), [&](const char* /*name*/) { ++count; });
+  for_each_name(path, [&](const char* /*name*/) { ++count; });
   return count;
 }
 
 std::uint64_t count_non_data_pages(pid_t pid) {
   std::uint64_t all = 0;
   std::uint64_t data = 0;
-  const auto text = read_start_of(proc_path(pid, "statm"));
+  const auto text = read_small_file(proc_path(pid, "statm"));
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the kernel's numbers fit.
   return std::sscanf(text.data(), "%" SCNu64 " %*u %*u %*u %*u %" SCNu64, &all, &data) == 2
              ? all - data
              : 0;
+}
+
+std::uint64_t buffer_capacity(std::span<const pid_t> processes) {
+  std::unordered_set<std::string> seen;
+  std::uint64_t pipes = 0;
+  std::uint64_t sockets = 0;
+  for (const pid_t pid : processes) {
+    const Fd folder(::open(proc_path(pid, "fd").c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+    if (!folder) {
+      // A process that runs an unreadable program hides its descriptors, but not their number.
+      if (errno != EACCES) continue;
+      sockets +=
+          labelled_number(read_small_file(proc_path(pid, "status")), "\nFDSize:").value_or(0);
+      continue;
+    }
+    for_each_name(folder.get(), [&](const char* name) {
+      const std::string target = read_link(folder.get(), name);
+      const bool is_socket = target.starts_with("socket:");
+      if ((!is_socket && !target.starts_with("pipe:")) || !seen.insert(target).second) return;
+      ++(is_socket ? sockets : pipes);
+      if (!is_socket) return;
+      // Descriptors that wait in its queue may be sockets too.
+      const std::string info = read_small_file(proc_path(pid, "fdinfo/") + name);
+      sockets += labelled_number(info, "\nscm_fds:").value_or(0);
+    });
+  }
+  return sockets * socket_size() + pipes * kPipePages * static_cast<std::uint64_t>(::getpagesize());
 }
 
 }  // namespace stepbox::sys

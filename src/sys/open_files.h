@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -46,5 +47,9 @@ std::string descriptor_path(pid_t pid, int number);
 std::uint64_t count_descriptors(pid_t pid);
 // The pages that are not private and writable. Mapping a file changes it, and allocating does not.
 std::uint64_t count_non_data_pages(pid_t pid);
+
+// What the kernel may hold for the pipes and sockets of these processes. It does not tell another
+// process how full they are, so each counts as full. Reads every descriptor's link in /proc.
+std::uint64_t buffer_capacity(std::span<const pid_t> processes);
 
 }  // namespace stepbox::sys

@@ -2,13 +2,12 @@
 
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cstring>
 
 namespace stepbox::sys {
 namespace {
 
-constexpr std::size_t kMaxFds = 4;
+constexpr std::size_t kMaxFds = std::tuple_size_v<Descriptors>;
 
 struct alignas(cmsghdr) ControlSpace {
   char bytes[CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(kMaxFds * sizeof(int))];
@@ -63,15 +62,13 @@ bool send_descriptors(int socket, std::initializer_list<int> fds) {
   return send_packet(socket, filler, fds);
 }
 
-Packet receive_packet(int socket, std::span<std::byte> bytes, std::size_t max_fds, int flags) {
+Packet receive_interruptibly(int socket, std::span<std::byte> bytes, std::size_t max_fds,
+                             int flags) {
   iovec data{bytes.data(), bytes.size()};
   ControlSpace space{};
   msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = space.bytes};
-  Packet packet;
-  packet.size = retry_interrupted([&] {
-    message.msg_controllen = max_fds == 0 ? CMSG_SPACE(sizeof(ucred)) : sizeof space.bytes;
-    return ::recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
-  });
+  message.msg_controllen = max_fds == 0 ? CMSG_SPACE(sizeof(ucred)) : sizeof space.bytes;
+  Packet packet{::recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC)};
   if (packet.size < 0) return packet;
   packet.lost_fds = (message.msg_flags & MSG_CTRUNC) != 0;
   for (cmsghdr* header = CMSG_FIRSTHDR(&message); header != nullptr;
@@ -81,17 +78,24 @@ Packet receive_packet(int socket, std::span<std::byte> bytes, std::size_t max_fd
       std::memcpy(&sender, CMSG_DATA(header), sizeof sender);
       packet.sender = sender.pid;
     } else if (header->cmsg_type == SCM_RIGHTS) {
-      for (std::size_t at = 0; CMSG_LEN(at) < header->cmsg_len; at += sizeof(int)) {
+      for (std::size_t i = 0; CMSG_LEN(i * sizeof(int)) < header->cmsg_len; ++i) {
         int fd = -1;
-        std::memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
-        packet.fds.emplace_back(fd);
+        std::memcpy(&fd, CMSG_DATA(header) + i * sizeof fd, sizeof fd);
+        if (Fd owned(fd); i < kMaxFds) packet.fds[i] = std::move(owned);
       }
     }
   }
   return packet;
 }
 
-std::vector<Fd> receive_descriptors(int socket) {
+Packet receive_packet(int socket, std::span<std::byte> bytes, std::size_t max_fds, int flags) {
+  for (;;) {
+    Packet packet = receive_interruptibly(socket, bytes, max_fds, flags);
+    if (packet.size >= 0 || errno != EINTR) return packet;
+  }
+}
+
+Descriptors receive_descriptors(int socket) {
   std::byte filler[1];
   return receive_packet(socket, filler, kMaxFds).fds;
 }

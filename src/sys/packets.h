@@ -2,10 +2,10 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <cstddef>
 #include <initializer_list>
 #include <span>
-#include <vector>
 
 #include "sys/fd.h"
 
@@ -32,17 +32,24 @@ ssize_t send_with_descriptors(int socket, std::span<const std::byte> bytes,
 // For a message that is nothing but its descriptors.
 bool send_descriptors(int socket, std::initializer_list<int> fds);
 
+// The most that one message carries.
+using Descriptors = std::array<Fd, 4>;
+
 struct Packet {
   ssize_t size = -1;  // As from recv: 0 at the end, -1 with errno set.
   pid_t sender = 0;
-  std::vector<Fd> fds;
+  Descriptors fds;
   bool lost_fds = false;  // More were sent than fitted, in the message or in our table.
 };
 
 // With `max_fds` of 0 the kernel discards any descriptors, so none can be forced on us.
+// It does not allocate: in a standby, a parked thread may hold malloc's lock.
 Packet receive_packet(int socket, std::span<std::byte> bytes, std::size_t max_fds, int flags = 0);
+// The same, but a signal ends the wait.
+Packet receive_interruptibly(int socket, std::span<std::byte> bytes, std::size_t max_fds,
+                             int flags);
 
 // Waits for a message from send_descriptors. Empty once the peer has gone.
-std::vector<Fd> receive_descriptors(int socket);
+Descriptors receive_descriptors(int socket);
 
 }  // namespace stepbox::sys

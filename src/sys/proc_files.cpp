@@ -1,13 +1,11 @@
 #include "sys/proc_files.h"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
 #include <charconv>
-#include <string>
-#include <string_view>
+
+#include "sys/tree.h"
 
 namespace stepbox::sys {
 namespace {
@@ -15,10 +13,6 @@ namespace {
 // PF_EXITING, among the flags of /proc/PID/stat.
 constexpr std::uint32_t kExitingFlag = 4;
 constexpr unsigned kForkedNoExec = 0x40;  // PF_FORKNOEXEC
-
-std::string path_of(pid_t pid, std::string_view leaf) {
-  return "/proc/" + std::to_string(pid) + "/" + std::string(leaf);
-}
 
 template <class Number>
 Number leading_number(std::string_view text) {
@@ -43,24 +37,25 @@ std::optional<std::uint64_t> read_memory(int status) {
 
 std::vector<pid_t> list_numbers(const std::string& path) {
   std::vector<pid_t> pids;
-  DIR* folder = ::opendir(path.c_str());
-  if (folder == nullptr) return pids;
-  while (const dirent* entry = ::readdir(folder)) {
-    if (const auto pid = leading_number<pid_t>(entry->d_name); pid > 0) pids.push_back(pid);
-  }
-  ::closedir(folder);
+  for_each_name(path, [&](const char* name) {
+    if (const auto pid = leading_number<pid_t>(name); pid > 0) pids.push_back(pid);
+  });
   return pids;
 }
 
 Fd open_memory_file(pid_t pid, std::string_view leaf) {
-  return Fd(check(::open(path_of(pid, leaf).c_str(), O_RDONLY | O_CLOEXEC),
+  return Fd(check(::open(proc_path(pid, leaf).c_str(), O_RDONLY | O_CLOEXEC),
                   "watch the worker's memory in /proc"));
 }
 
 }  // namespace
 
+std::string proc_path(pid_t pid, std::string_view leaf) {
+  return "/proc/" + std::to_string(pid) + "/" + std::string(leaf);
+}
+
 std::optional<ProcessFacts> read_facts(pid_t pid) {
-  const Fd file(::open(path_of(pid, "stat").c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd file(::open(proc_path(pid, "stat").c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 2048> buffer;
   const ssize_t size = file ? ::read(file.get(), buffer.data(), buffer.size()) : -1;
   if (size <= 0) return std::nullopt;
@@ -91,25 +86,35 @@ std::optional<ProcessFacts> read_facts(pid_t pid) {
 bool has_thread(pid_t pid, pid_t thread) {
   return pid == thread ||
          (thread > 0 &&
-          ::access(path_of(pid, "task/" + std::to_string(thread)).c_str(), F_OK) == 0);
+          ::access(proc_path(pid, "task/" + std::to_string(thread)).c_str(), F_OK) == 0);
 }
 
 std::vector<pid_t> list_processes() { return list_numbers("/proc"); }
 
 pid_t process_of(pid_t thread) {
   return static_cast<pid_t>(
-      labelled_number(read_small_file(path_of(thread, "status")), "\nTgid:").value_or(0));
+      labelled_number(read_small_file(proc_path(thread, "status")), "\nTgid:").value_or(0));
 }
 
 pid_t last_thread_of(pid_t pid) {
-  const std::vector<pid_t> threads = list_numbers(path_of(pid, "task"));
+  const std::vector<pid_t> threads = list_numbers(proc_path(pid, "task"));
   return threads.empty() ? 0 : threads.back();
 }
 
+Duration cpu_wait(pid_t pid) {
+  Duration total{};
+  for (const pid_t thread : list_numbers(proc_path(pid, "task"))) {
+    const std::string path = proc_path(pid, "task/" + std::to_string(thread) + "/schedstat");
+    // The second of its three numbers.
+    total += Duration(labelled_number(read_small_file(path), " ").value_or(0));
+  }
+  return total;
+}
+
 MemoryShare read_memory_share(pid_t thread) {
-  const Fd status(::open(path_of(thread, "status").c_str(), O_RDONLY | O_CLOEXEC));
+  const Fd status(::open(proc_path(thread, "status").c_str(), O_RDONLY | O_CLOEXEC));
   if (!status && !is_gone(errno)) fail("measure a process's memory");
-  const std::string rollup = read_small_file(path_of(thread, "smaps_rollup"));
+  const std::string rollup = read_small_file(proc_path(thread, "smaps_rollup"));
   const std::uint64_t resident = read_memory(status.get()).value_or(0);
   // A process that runs an unreadable program hides the details, so all its pages count as its own.
   if (!labelled_number(rollup, "\nPss_Anon:")) return {resident, resident, resident};
@@ -119,7 +124,7 @@ MemoryShare read_memory_share(pid_t thread) {
   const std::uint64_t mapped = bytes(rollup, "\nPss_Anon:") + bytes(rollup, "\nPss_Shmem:");
   const std::uint64_t alone = bytes(rollup, "\nPrivate_Dirty:");
   const std::uint64_t rest =
-      bytes(rollup, "\nSwapPss:") + bytes(read_small_file(path_of(thread, "status")), "\nVmPTE:");
+      bytes(rollup, "\nSwapPss:") + bytes(read_small_file(proc_path(thread, "status")), "\nVmPTE:");
   return {resident, mapped + rest, std::min(alone, mapped) + rest};
 }
 

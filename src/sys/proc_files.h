@@ -45,6 +45,12 @@ pid_t last_thread_of(pid_t pid);
 bool has_thread(pid_t pid, pid_t thread);
 std::vector<pid_t> list_processes();
 
+// How long the living threads of a process have waited for a CPU, in all. A wait that still goes on
+// is not in it. Zero if the kernel does not say.
+Duration cpu_wait(pid_t pid);
+
+// "/proc/PID/LEAF".
+std::string proc_path(pid_t pid, std::string_view leaf);
 // The first 4 KiB. Empty if it cannot be read.
 std::string read_small_file(const std::string& path);
 // The number that follows `label` in `text`.

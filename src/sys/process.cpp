@@ -8,10 +8,10 @@
 
 #include <array>
 #include <csignal>
-#include <string>
 #include <vector>
 
 #include "sys/event.h"
+#include "sys/scope_exit.h"
 
 namespace stepbox::sys {
 namespace {
@@ -26,29 +26,6 @@ Duration read_clock(clockid_t clock) {
   if (::clock_gettime(clock, &time) != 0) return Duration::zero();
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
-
-struct SpawnPlan {
-  posix_spawn_file_actions_t actions{};
-  posix_spawnattr_t attributes{};
-
-  SpawnPlan() {
-    ::posix_spawn_file_actions_init(&actions);
-    ::posix_spawnattr_init(&attributes);
-    sigset_t signals;
-    ::sigemptyset(&signals);
-    ::posix_spawnattr_setsigmask(&attributes, &signals);
-    ::sigfillset(&signals);
-    ::posix_spawnattr_setsigdefault(&attributes, &signals);
-    ::posix_spawnattr_setflags(&attributes,
-                               POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
-  }
-  SpawnPlan(const SpawnPlan&) = delete;
-  SpawnPlan& operator=(const SpawnPlan&) = delete;
-  ~SpawnPlan() {
-    ::posix_spawn_file_actions_destroy(&actions);
-    ::posix_spawnattr_destroy(&attributes);
-  }
-};
 
 }  // namespace
 
@@ -109,20 +86,35 @@ std::optional<std::string> read_text_of(pid_t thread, std::uint64_t address, std
 }
 
 Process spawn(char* const* argv, char* const* environment, std::initializer_list<int> fds) {
-  SpawnPlan plan;
+  posix_spawn_file_actions_t actions{};
+  posix_spawnattr_t attributes{};
+  ::posix_spawn_file_actions_init(&actions);
+  ::posix_spawnattr_init(&attributes);
+  const ScopeExit destroy([&] {
+    ::posix_spawn_file_actions_destroy(&actions);
+    ::posix_spawnattr_destroy(&attributes);
+  });
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  ::posix_spawnattr_setsigmask(&attributes, &signals);
+  ::sigfillset(&signals);
+  ::posix_spawnattr_setsigdefault(&attributes, &signals);
+  ::posix_spawnattr_setflags(&attributes,
+                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+
   std::vector<Fd> copies;
   int target = 0;
   for (const int fd : fds) {
     if (fd < 0) {
-      ::posix_spawn_file_actions_addopen(&plan.actions, target++, "/dev/null", O_RDWR, 0);
+      ::posix_spawn_file_actions_addopen(&actions, target++, "/dev/null", O_RDWR, 0);
       continue;
     }
     // A copy above all the targets cannot be overwritten before its turn.
     copies.emplace_back(check(::fcntl(fd, F_DUPFD_CLOEXEC, fds.size()), "copy a descriptor"));
-    ::posix_spawn_file_actions_adddup2(&plan.actions, copies.back().get(), target++);
+    ::posix_spawn_file_actions_adddup2(&actions, copies.back().get(), target++);
   }
   pid_t pid = 0;
-  errno = ::posix_spawn(&pid, argv[0], &plan.actions, &plan.attributes, argv, environment);
+  errno = ::posix_spawn(&pid, argv[0], &actions, &attributes, argv, environment);
   if (errno != 0) fail(std::string("start ") + argv[0]);
   copies.clear();
   Fd pidfd = open_pidfd(pid);

@@ -10,7 +10,6 @@
 #include <array>
 #include <cstring>
 #include <set>
-#include <vector>
 
 #include "sys/file_status.h"
 
@@ -171,6 +170,11 @@ bool for_each_name(int folder, const std::function<void(const char*)>& visit) {
       at += length;
     }
   }
+}
+
+bool for_each_name(const std::string& path, const std::function<void(const char*)>& visit) {
+  const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  return folder && for_each_name(folder.get(), visit);
 }
 
 bool remove_tree(const std::string& path) noexcept {

@@ -29,6 +29,9 @@ Fd open_for_listing(int parent, const char* name);
 // Visits each name but "." and ".." in a folder that was just opened. False if it cannot be read.
 bool for_each_name(int folder, const std::function<void(const char*)>& visit);
 
+// The same, for a path that is trusted.
+bool for_each_name(const std::string& path, const std::function<void(const char*)>& visit);
+
 // Removes `path` and all below it. False if something was left.
 bool remove_tree(const std::string& path) noexcept;
 

@@ -91,7 +91,7 @@ py::Ref* RecentTexts::slot(std::string_view utf8) {
 }
 
 bool RecentTexts::holds(const py::Ref* slot, std::string_view utf8) {
-  return slot != nullptr && *slot && ascii_view(slot->get()) == utf8;
+  return slot != nullptr && *slot && py::ascii_view(slot->get()) == utf8;
 }
 
 void RecentTexts::keep(py::Ref* slot, PyObject* text) {

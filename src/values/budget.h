@@ -101,9 +101,4 @@ class RecentTexts {
   unsigned seen_ = 0;
 };
 
-inline std::string_view ascii_view(PyObject* text) {
-  return {static_cast<const char*>(PyUnicode_DATA(text)),
-          static_cast<std::size_t>(PyUnicode_GET_LENGTH(text))};
-}
-
 }  // namespace stepbox::values

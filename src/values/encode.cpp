@@ -14,15 +14,12 @@
 namespace stepbox::values {
 namespace {
 
+using py::bytes_view;
 using py::Ref;
 using wire::Major;
 
 // An immutable part below this size is written out again, which keeps ordinary values plain.
 constexpr std::uint64_t kWorthSharing = 1024;
-
-std::string_view bytes_view(PyObject* bytes) {
-  return {PyBytes_AS_STRING(bytes), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes))};
-}
 
 [[noreturn]] void refuse_change() { throw Refused("the value changed while it was being copied"); }
 
@@ -217,7 +214,7 @@ class Encoder {
     if (static_cast<std::uint64_t>(PyUnicode_GET_LENGTH(value)) > budget_.room()) {
       budget_.refuse_size();
     }
-    if (PyUnicode_IS_ASCII(value)) return write_utf8(value, ascii_view(value));
+    if (PyUnicode_IS_ASCII(value)) return write_utf8(value, py::ascii_view(value));
     // Not PyUnicode_AsUTF8, which would leave a second copy inside the caller's string.
     if (PyObject* utf8 = PyUnicode_AsUTF8String(value)) {
       return write_utf8(value, bytes_view(Ref::own(utf8).get()));

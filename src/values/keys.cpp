@@ -1,8 +1,8 @@
 #include "values/keys.h"
 
 #include <algorithm>
-#include <ctime>
 
+#include "sys/process.h"
 #include "values/budget.h"
 
 namespace stepbox::values {
@@ -33,12 +33,6 @@ double comparison_work(std::uint64_t size) {
   return 1 + 4 * blocks + blocks * blocks;
 }
 
-std::chrono::nanoseconds thread_cpu_time() {
-  timespec now{};
-  ::clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
-}
-
 }  // namespace
 
 void EqualHashes::add(PyObject* key, std::uint64_t size) {
@@ -67,7 +61,7 @@ void InsertionClock::inserted(std::uint64_t key_size) {
   constexpr std::chrono::nanoseconds kPerByte{40};
   unclocked_ += 32 + std::min(key_size, kReadEvery * kReadEvery);
   if (unclocked_ < kReadEvery) return;
-  const std::chrono::nanoseconds now = thread_cpu_time();
+  const std::chrono::nanoseconds now = sys::thread_cpu_time();
   if (started_.count() != 0) {
     allowance_ += kPerByte * static_cast<std::int64_t>(unclocked_) - (now - started_);
     if (allowance_.count() < 0) refuse_collisions();

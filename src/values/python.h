@@ -100,10 +100,20 @@ inline Ref text(std::string_view utf8) {
       PyUnicode_DecodeUTF8(utf8.data(), static_cast<Py_ssize_t>(utf8.size()), "replace"));
 }
 
+// These two do not check the type.
+inline std::string_view ascii_view(PyObject* text) {
+  return {static_cast<const char*>(PyUnicode_DATA(text)),
+          static_cast<std::size_t>(PyUnicode_GET_LENGTH(text))};
+}
+
+inline std::string_view bytes_view(PyObject* bytes) {
+  return {PyBytes_AS_STRING(bytes), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes))};
+}
+
 // Lone surrogates become backslash escapes.
 inline std::string utf8(PyObject* text) {
-  const Ref bytes = Ref::own(PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace"));
-  return {PyBytes_AS_STRING(bytes.get()), static_cast<std::size_t>(PyBytes_GET_SIZE(bytes.get()))};
+  return std::string(
+      bytes_view(Ref::own(PyUnicode_AsEncodedString(text, "utf-8", "backslashreplace")).get()));
 }
 
 // Clears the exception that is set and returns it, with its traceback attached.

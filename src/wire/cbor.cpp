@@ -96,19 +96,6 @@ std::string_view CborReader::take(std::uint64_t count) {
   return taken;
 }
 
-std::string_view CborReader::skip() {
-  const std::string_view start = rest_;
-  for (std::uint64_t owed = 1; owed > 0; --owed) {
-    const Head item = head();
-    if (item.major == Major::kBytes || item.major == Major::kText) take(item.argument);
-    if (item.major == Major::kArray) owed += item.argument;
-    if (item.major == Major::kMap) owed += 2 * item.argument;
-    if (item.major == Major::kTag) ++owed;
-    if (owed - 1 > rest_.size()) throw Malformed("a message is cut short");
-  }
-  return start.substr(0, start.size() - rest_.size());
-}
-
 void CborReader::expect_end() const {
   if (!rest_.empty()) throw Malformed("a message has bytes after its end");
 }

@@ -70,9 +70,6 @@ class CborReader {
   std::uint64_t expect(Major major);
   std::string_view take(std::uint64_t count);
 
-  // Passes over one whole item, however deep, and returns its bytes.
-  std::string_view skip();
-
   std::string_view rest() const { return rest_; }
   void expect_end() const;
 

@@ -2,7 +2,6 @@
 
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <new>
@@ -86,20 +85,11 @@ Transfer FrameReader::read_from(int socket, int flags) {
 }
 
 Transfer FrameReader::read_from(int socket, int flags, std::vector<sys::Fd>& descriptors) {
-  const std::span<char> room = space();
-  iovec data{room.data(), room.size()};
-  alignas(cmsghdr) char control[CMSG_SPACE(sizeof(int))]{};
-  msghdr message{
-      .msg_iov = &data, .msg_iovlen = 1, .msg_control = control, .msg_controllen = sizeof control};
-  const ssize_t count = ::recvmsg(socket, &message, flags | MSG_CMSG_CLOEXEC);
-  if (count <= 0) return failure(count);
-  int descriptor = -1;
-  if (const cmsghdr* rights = CMSG_FIRSTHDR(&message)) {
-    std::memcpy(&descriptor, CMSG_DATA(rights), sizeof descriptor);
-  }
-  if (descriptor >= 0 || (message.msg_flags & MSG_CTRUNC) != 0)
-    descriptors.emplace_back(descriptor);
-  commit(static_cast<std::size_t>(count));
+  sys::Packet packet =
+      sys::receive_interruptibly(socket, std::as_writable_bytes(space()), 1, flags);
+  if (packet.size <= 0) return failure(packet.size);
+  if (packet.fds[0] || packet.lost_fds) descriptors.push_back(std::move(packet.fds[0]));
+  commit(static_cast<std::size_t>(packet.size));
   return Transfer::kDone;
 }
 

@@ -1,9 +1,6 @@
 #include "wire/link.h"
 
-#include <sys/socket.h>
-
 #include <array>
-#include <cstring>
 
 #include "sys/packets.h"
 
@@ -19,31 +16,29 @@ bool send_link(int socket, const LinkEnds& link) {
   return send_link(socket, std::array<std::byte, 1>{}, link);
 }
 
-// Not by sys::receive_packet, which allocates: in a standby, a parked thread may hold malloc's
-// lock.
 std::optional<LinkEnds> receive_link(int socket, std::span<std::byte> message) {
-  std::array<int, sizeof(LinkEnds) / sizeof(sys::Fd)> fds{};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof fds)> space{};
-  iovec data{message.data(), message.size()};
-  msghdr header{.msg_iov = &data,
-                .msg_iovlen = 1,
-                .msg_control = space.data(),
-                .msg_controllen = space.size()};
-  if (sys::retry_interrupted([&] { return ::recvmsg(socket, &header, MSG_CMSG_CLOEXEC); }) <= 0) {
-    return std::nullopt;
-  }
-  const cmsghdr* rights = CMSG_FIRSTHDR(&header);
-  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return std::nullopt;
-  fds.fill(-1);
-  std::memcpy(fds.data(), CMSG_DATA(rights), rights->cmsg_len - CMSG_LEN(0));
-  LinkEnds link{sys::Fd(fds[0]), sys::Fd(fds[1]), sys::Fd(fds[2]), sys::Fd(fds[3])};
-  if (!link.standard_error) return std::nullopt;
-  return link;
+  sys::Packet packet = sys::receive_packet(socket, message, 4);
+  auto& [channel, control, output, error] = packet.fds;
+  if (packet.size <= 0 || !error) return std::nullopt;
+  return LinkEnds{std::move(channel), std::move(control), std::move(output), std::move(error)};
 }
 
 std::optional<LinkEnds> receive_link(int socket) {
   std::array<std::byte, 1> filler{};
   return receive_link(socket, filler);
+}
+
+Link::Link() {
+  auto channel = sys::make_stream_pair();
+  auto control = sys::make_packet_pair();
+  auto output = sys::make_pipe();
+  auto error = sys::make_pipe();
+  sys::set_nonblocking(output.read.get());
+  sys::set_nonblocking(error.read.get());
+  near = {std::move(channel.near), std::move(control.near), std::move(output.read),
+          std::move(error.read)};
+  far = {std::move(channel.far), std::move(control.far), std::move(output.write),
+         std::move(error.write)};
 }
 
 }  // namespace stepbox::wire

@@ -17,6 +17,14 @@ struct LinkEnds {
   sys::Fd standard_error;
 };
 
+// Both sides of a new link. The host keeps `near`.
+struct Link {
+  Link();
+
+  LinkEnds near;
+  LinkEnds far;
+};
+
 // Sends a link with a message of at least one byte. Never blocks. False, with errno set, on
 // failure.
 bool send_link(int socket, std::span<const std::byte> message, const LinkEnds& link);

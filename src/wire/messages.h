@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <vector>
 
@@ -37,6 +38,14 @@ enum class FrameType : std::uint32_t {
   kScript,
   kUncaught,
   kExit,
+};
+
+// A message with no fields.
+template <FrameType Type>
+struct Bare {
+  static constexpr auto kType = Type;
+
+  static std::tuple<> fields() { return {}; }
 };
 
 // The first request to a spare worker.
@@ -110,11 +119,9 @@ struct Call {
 };
 
 // Answered by notices, not by Done.
-struct Checkpoint {
-  static constexpr auto kType = FrameType::kCheckpoint;
-
-  static std::tuple<> fields() { return {}; }
-};
+using Checkpoint = Bare<FrameType::kCheckpoint>;
+// As the body of a Checkpoint: the copy is to have none of the other threads.
+inline constexpr std::string_view kMainThreadOnly = "main thread";
 
 // The body is the encoded tuple (args, kwargs).
 struct ToolCall {
@@ -171,11 +178,7 @@ struct Warning {
 };
 
 // The body is the path of an installed source file that the worker found no bytecode for.
-struct Uncompiled {
-  static constexpr auto kType = FrameType::kUncompiled;
-
-  static std::tuple<> fields() { return {}; }
-};
+using Uncompiled = Bare<FrameType::kUncompiled>;
 
 // The byte that asks a template for a compiler, with the read end of its pipe. Any other byte
 // comes with a link, and asks for a worker.

@@ -6,18 +6,10 @@
 namespace stepbox::wire {
 
 // From the host, before a Run or a Script. It comes with the descriptor of the standard input.
-struct Input {
-  static constexpr auto kType = FrameType::kInput;
-
-  static std::tuple<> fields() { return {}; }
-};
+using Input = Bare<FrameType::kInput>;
 
 // The worker wants an empty PrintBuffer.
-struct BufferRequest {
-  static constexpr auto kType = FrameType::kBufferRequest;
-
-  static std::tuple<> fields() { return {}; }
-};
+using BufferRequest = Bare<FrameType::kBufferRequest>;
 
 // If `is_lent`, it comes with the buffer's descriptor.
 struct BufferReply {

@@ -1,7 +1,5 @@
 #include "wire/utf8.h"
 
-#include <algorithm>
-
 namespace stepbox::wire {
 namespace {
 

@@ -54,7 +54,7 @@ bool serve_compiler_order(const confine::Plan& plan, int socket) {
   std::byte order{};
   sys::retry_interrupted([&] { return ::recv(socket, &order, 1, MSG_PEEK); });
   if (order != wire::kCompilerOrder) return false;
-  for (const sys::Fd& orders : sys::receive_descriptors(socket)) {
+  if (const sys::Fd orders = std::move(sys::receive_descriptors(socket)[0])) {
     PyOS_BeforeFork();
     if (::fork() == 0) become_compiler(plan, orders);
     PyOS_AfterFork_Parent();

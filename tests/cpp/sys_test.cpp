@@ -98,7 +98,7 @@ TEST(Packets, CarryDescriptorsAndTheirSender) {
   ASSERT_TRUE(send_packet(pair.far.get(), std::span(bytes).first(3), {-1, pipe.write.get()}));
   const Packet packet = receive_packet(pair.near.get(), bytes, 1);
   EXPECT_TRUE(packet.size == 3 && packet.sender == ::getpid());
-  ASSERT_EQ(packet.fds.size(), 1U);
+  ASSERT_TRUE(packet.fds[0] && !packet.fds[1]);
   EXPECT_EQ(::fcntl(packet.fds[0].get(), F_GETFD), FD_CLOEXEC);
   ASSERT_EQ(::write(packet.fds[0].get(), "x", 1), 1);
   EXPECT_EQ(read_some(pipe.read.get()), "x");
@@ -111,7 +111,7 @@ TEST(Packets, UnwantedDescriptorsAreDiscarded) {
   pipe.write.reset();
   std::array<std::byte, 1> bytes{};
   const Packet packet = receive_packet(pair.near.get(), bytes, 0);
-  EXPECT_TRUE(packet.fds.empty() && packet.lost_fds);
+  EXPECT_TRUE(!packet.fds[0] && packet.lost_fds);
   EXPECT_TRUE(becomes_readable(pipe.read.get()));
 }
 

@@ -22,8 +22,6 @@ class Keeper {
   // `folder` is removed when the keeper ends.
   Keeper(const std::string& program, const std::string& folder, const Command& template_command,
          const SuspensionWatch& suspension);
-  Keeper(const Keeper&) = delete;
-  Keeper& operator=(const Keeper&) = delete;
   // Waits until every process below the keeper has gone.
   ~Keeper();
 

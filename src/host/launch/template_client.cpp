@@ -61,11 +61,8 @@ TemplateClient::TemplateClient(const Keeper& keeper, const wire::TemplateSetup& 
 TemplateClient::~TemplateClient() { ::shutdown(socket_.get(), SHUT_RDWR); }
 
 std::optional<LinkEnds> TemplateClient::order_worker(std::chrono::milliseconds patience) const {
-  Link link;
-  const LinkEnds& far = link.far;
-  while (!sys::send_descriptors(socket_.get(),
-                                {far.channel.get(), far.control.get(), far.standard_output.get(),
-                                 far.standard_error.get()})) {
+  wire::Link link;
+  while (!wire::send_link(socket_.get(), link.far)) {
     if (errno == ETOOMANYREFS) sys::fail("pass descriptors to the template");
     pollfd room{socket_.get(), POLLOUT, 0};
     if (errno != EAGAIN || ::poll(&room, 1, static_cast<int>(patience.count())) == 0)
@@ -91,12 +88,12 @@ std::optional<FreshWorker> await_worker(LinkEnds link, std::string& complaint) {
     errno = EMFILE;
     sys::fail("take over a worker");
   }
-  if (packet.fds.empty()) {
+  if (!packet.fds[0]) {
     complaint = last_words(link.standard_error.get());
     return std::nullopt;
   }
-  FreshWorker worker{{packet.sender, std::move(packet.fds[0])}, std::move(link), {}};
-  if (packet.fds.size() > 1) worker.listener = std::move(packet.fds[1]);
+  FreshWorker worker{
+      {packet.sender, std::move(packet.fds[0])}, std::move(link), std::move(packet.fds[1])};
   if (worker.process.ended()) return std::nullopt;
   return worker;
 }

@@ -4,11 +4,13 @@
 #include <optional>
 
 #include "host/launch/keeper.h"
-#include "host/launch/link.h"
 #include "sys/process.h"
 #include "wire/launch.h"
+#include "wire/link.h"
 
 namespace stepbox::host {
+
+using wire::LinkEnds;
 
 inline constexpr std::chrono::seconds kForkDeadline{30};
 
@@ -24,8 +26,6 @@ class TemplateClient {
  public:
   // Waits until it is ready. Throws SandboxError, or invalid_argument for a bad preload.
   TemplateClient(const Keeper& keeper, const wire::TemplateSetup& setup);
-  TemplateClient(const TemplateClient&) = delete;
-  TemplateClient& operator=(const TemplateClient&) = delete;
   ~TemplateClient();
 
   const wire::TemplateReady& facts() const { return facts_; }

@@ -3,33 +3,23 @@
 #include <pthread.h>
 
 #include <csignal>
-#include <system_error>
 #include <utility>
+
+#include "sys/scope_exit.h"
 
 namespace stepbox::host {
 namespace {
 
 constexpr std::chrono::seconds kIdleLife{1};
 
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &previous_);
-  }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { ::pthread_sigmask(SIG_SETMASK, &previous_, nullptr); }
-
- private:
-  sigset_t previous_{};
-};
-
 }  // namespace
 
 std::thread start_thread(const char* name, std::function<void()> body) {
-  const SignalsBlocked blocked;
+  sigset_t all;
+  sigset_t previous;
+  ::sigfillset(&all);
+  ::pthread_sigmask(SIG_SETMASK, &all, &previous);
+  const sys::ScopeExit unblock([&] { ::pthread_sigmask(SIG_SETMASK, &previous, nullptr); });
   return std::thread([name, body = std::move(body)] {
     ::pthread_setname_np(::pthread_self(), name);
     body();

@@ -32,17 +32,6 @@ void guarded(EventHandler& handler, const Call& call) noexcept {
 
 }  // namespace
 
-void Watch::end() noexcept {
-  if (epoll_) ::epoll_ctl(epoll_->get(), EPOLL_CTL_DEL, fd_, nullptr);
-}
-
-Watch& Watch::operator=(Watch&& other) noexcept {
-  end();
-  epoll_ = std::move(other.epoll_);
-  fd_ = other.fd_;
-  return *this;
-}
-
 Supervisor::Supervisor()
     : epoll_(std::make_shared<sys::Fd>(
           sys::check(::epoll_create1(EPOLL_CLOEXEC), "make an epoll set"))) {
@@ -78,7 +67,9 @@ Watch Supervisor::watch(const EventHandler& handler, int fd, int tag) {
   const std::lock_guard lock(mutex_);
   if (stopping_) throw std::invalid_argument("the pool is closed");
   add_to_epoll(epoll_->get(), fd, handler.id_ << kTagBits | static_cast<unsigned>(tag));
-  return {epoll_, fd};
+  return {&handler, [epoll = epoll_, fd](const void* /*unused*/) {
+            ::epoll_ctl(epoll->get(), EPOLL_CTL_DEL, fd, nullptr);
+          }};
 }
 
 void Supervisor::set_timer(sys::Instant due) {

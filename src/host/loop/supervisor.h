@@ -41,20 +41,7 @@ class EventHandler : public std::enable_shared_from_this<EventHandler> {
 
 // Keeps a descriptor watched. It must end before the descriptor closes: closing alone does not
 // stop the events while a forked host holds a copy.
-class Watch {
- public:
-  Watch() = default;
-  Watch(std::shared_ptr<const sys::Fd> epoll, int fd) : epoll_(std::move(epoll)), fd_(fd) {}
-  Watch(Watch&& other) noexcept = default;
-  Watch& operator=(Watch&& other) noexcept;
-  ~Watch() { end(); }
-
- private:
-  void end() noexcept;
-
-  std::shared_ptr<const sys::Fd> epoll_;
-  int fd_ = -1;
-};
+using Watch = std::shared_ptr<const void>;
 
 // A pool's event loop. It enforces every limit, so none depends on the caller's thread or the GIL.
 class Supervisor {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "sys/cpu_wait.h"
+#include "sys/proc_files.h"
 
 namespace stepbox::host {
 namespace {

@@ -46,11 +46,8 @@ void Checkpoint::hear(const wire::Notice& notice, sys::Packet packet) {
   } else if (notice.kind == wire::NoticeKind::kParked && sender != worker_.pid() && !child_) {
     identify(sender);
     parked_ = notice;
-    if (packet.fds.empty()) {
-      failure_ = "too many files are open";
-    } else {
-      line_ = std::move(packet.fds.front());
-    }
+    line_ = std::move(packet.fds.front());
+    if (!line_) failure_ = "too many files are open";
   } else if (notice.kind == wire::NoticeKind::kNeedsMemoryMap && sender == worker_.pid()) {
     send_memory_map(packet);
   } else if (sender == worker_.pid()) {
@@ -76,7 +73,7 @@ void Checkpoint::identify(pid_t child) {
 }
 
 void Checkpoint::send_memory_map(const sys::Packet& request) {
-  if (request.fds.empty() || std::exchange(sent_memory_map_, true)) return;
+  if (!request.fds.front() || std::exchange(sent_memory_map_, true)) return;
   const std::string path = "/proc/" + std::to_string(worker_.pid()) + "/maps";
   const sys::Fd map(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
   // The pid was the worker's when the file was opened, if the worker is there still.

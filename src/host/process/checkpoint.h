@@ -39,8 +39,6 @@ struct Standby {
 class Checkpoint {
  public:
   Checkpoint(ProcessTree& tree, std::uint64_t memory, sys::Instant now);
-  Checkpoint(const Checkpoint&) = delete;
-  Checkpoint& operator=(const Checkpoint&) = delete;
   // Kills a child that was not taken.
   ~Checkpoint();
 

@@ -81,7 +81,7 @@ std::size_t Checkpointer::processes() const {
   return (standby_ ? 1U : 0U) + (attempt_ && attempt_->has_child() ? 1U : 0U);
 }
 
-std::optional<Standby> Checkpointer::promote(const LinkEnds& far, wire::Promotion reason) {
+std::optional<Standby> Checkpointer::promote(const wire::LinkEnds& far, wire::Promotion reason) {
   if (state() == StandbyState::kNone ||
       !wire::send_link(standby_.line.get(), std::as_bytes(std::span(&reason, 1)), far)) {
     return std::nullopt;

@@ -3,11 +3,11 @@
 #include <optional>
 #include <string>
 
-#include "host/launch/link.h"
 #include "host/process/checkpoint.h"
 #include "host/process/process_tree.h"
 #include "host/process/survival.h"
 #include "wire/launch.h"
+#include "wire/link.h"
 
 namespace stepbox::host {
 
@@ -53,7 +53,7 @@ class Checkpointer {
   std::size_t processes() const;
 
   // Gives the standby its new link and thaws it. Empty if none is usable.
-  std::optional<Standby> promote(const LinkEnds& far, wire::Promotion reason);
+  std::optional<Standby> promote(const wire::LinkEnds& far, wire::Promotion reason);
   void kill_standby();
 
  private:

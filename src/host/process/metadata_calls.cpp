@@ -13,6 +13,7 @@
 #include "confine/route.h"
 #include "confine/syscalls.h"
 #include "sys/fd.h"
+#include "sys/file_status.h"
 #include "sys/process.h"
 
 namespace stepbox::host {
@@ -71,10 +72,8 @@ sys::Fd open_target(pid_t caller, const Call& call, const std::string& path) {
 }
 
 bool is_within(const std::string& link, const std::vector<std::string>& folders) {
-  std::array<char, PATH_MAX> text;
-  const ssize_t size = ::readlink(link.c_str(), text.data(), text.size());
-  if (size <= 0) return false;
-  const std::string path = std::string(text.data(), static_cast<std::size_t>(size)) + "/";
+  const std::string path = sys::read_link(AT_FDCWD, link.c_str()) + "/";
+  if (path == "/") return false;
   return std::ranges::any_of(folders, [&](const auto& folder) { return path.starts_with(folder); });
 }
 
@@ -119,7 +118,7 @@ int MetadataCalls::perform(int listener, const confine::GateRequest& request) co
   // Otherwise the thread id, and so all that was read, may have been a stranger's.
   if (!confine::is_still_waiting(listener, request)) return ESRCH;
 
-  const std::string link = "/proc/self/fd/" + std::to_string(file.get());
+  const std::string link = sys::path_of_descriptor(file.get());
   // A copy into another writable folder must not fail on its last call.
   if (!is_within(link, workspace_)) return is_within(link, other_writable_) ? 0 : EPERM;
   // The host may be able to override a file's owner, which the code must not.

@@ -2,7 +2,7 @@
 
 namespace stepbox::host {
 
-Monitor::Monitor(Supervisor& supervisor, DiskMeter disk)
+Monitor::Monitor(Supervisor& supervisor, DiskMeter::Origin disk)
     : supervisor_(supervisor), disk_(std::move(disk)) {}
 
 void Monitor::adopt(sys::Process worker, sys::Fd control, std::shared_ptr<SyscallGate> gate) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <functional>
@@ -9,18 +10,18 @@
 #include <string>
 #include <vector>
 
-#include "host/launch/link.h"
 #include "host/loop/supervisor.h"
-#include "host/process/backlog.h"
 #include "host/process/budget.h"
 #include "host/process/checkpointer.h"
-#include "host/process/disk_watch.h"
 #include "host/process/idle_watch.h"
 #include "host/process/process_tree.h"
 #include "host/process/step_machine.h"
 #include "host/process/warning.h"
+#include "host/workspace/disk_meter.h"
+#include "host/workspace/session_files.h"
 #include "sys/event.h"
 #include "wire/launch.h"
+#include "wire/link.h"
 
 namespace stepbox::host {
 
@@ -53,6 +54,15 @@ enum class KillCost {
   kHousekeeping,  // The same, and the request is the session's own, which cancel() leaves alone.
 };
 
+// What a worker may be waiting on while the session's thread is away from it, as when that thread
+// waits for the GIL. The descriptors are the host's ends, and are only looked at.
+struct Backlog {
+  int channel = -1;
+  std::array<int, 2> streams{-1, -1};
+  // Part of a request or a reply is still to be sent.
+  bool is_sending = false;
+};
+
 struct Progress {
   Usage usage;
   std::uint64_t memory = 0;
@@ -66,7 +76,7 @@ struct Progress {
 // Checkpointer keeps the standby.
 class Monitor : public EventHandler {
  public:
-  Monitor(Supervisor& supervisor, DiskMeter disk);
+  Monitor(Supervisor& supervisor, DiskMeter::Origin disk);
 
   // Set when the monitor has halted the step, or by anything else that wants the session's thread.
   const sys::Event& wake() const { return wake_; }
@@ -108,12 +118,7 @@ class Monitor : public EventHandler {
   void on_checkpoint(std::function<void(pid_t standby)> hook);
   StandbyState standby_state();
   StandbyContents standby_contents();
-  // Zero where there is none.
-  struct Pids {
-    pid_t worker;
-    pid_t standby;
-  };
-  Pids pids();
+  SessionFiles::Processes pids();
   std::vector<std::string> child_names();
 
   // After the loss of the worker, and before promote(): waits until it can write no more. False at
@@ -126,9 +131,9 @@ class Monitor : public EventHandler {
     wire::Promotion reason;
   };
   // Gives the standby its new link and thaws it. Empty if none is usable.
-  std::optional<PromotedStandby> promote(const LinkEnds& far, wire::Promotion reason);
+  std::optional<PromotedStandby> promote(const wire::LinkEnds& far, wire::Promotion reason);
 
-  DiskMeter fork_disk_meter() { return disk_.fork(); }
+  DiskMeter::Origin disk_origin() { return disk_.origin(); }
 
   // Kills the processes. After close, adopt kills whatever it is given.
   void release();
@@ -177,7 +182,7 @@ class Monitor : public EventHandler {
   Supervisor& supervisor_;
   sys::Event wake_;
   std::atomic<bool> halted_ = false;
-  DiskWatch disk_;
+  DiskMeter disk_;
 
   // Guards all that follows.
   std::mutex mutex_;

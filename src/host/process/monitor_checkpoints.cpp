@@ -112,7 +112,7 @@ StandbyContents Monitor::standby_contents() {
   return checkpointer_.contents();
 }
 
-Monitor::Pids Monitor::pids() {
+SessionFiles::Processes Monitor::pids() {
   const std::lock_guard lock(mutex_);
   return {tree_.worker().pid(), checkpointer_.standby().pid()};
 }
@@ -131,7 +131,7 @@ bool Monitor::await_killed_worker(sys::Instant deadline) {
   return !worker || sys::wait_readable(worker.fd(), deadline);
 }
 
-std::optional<Monitor::PromotedStandby> Monitor::promote(const LinkEnds& far,
+std::optional<Monitor::PromotedStandby> Monitor::promote(const wire::LinkEnds& far,
                                                          wire::Promotion reason) {
   const std::lock_guard lock(mutex_);
   std::optional<Standby> standby = checkpointer_.promote(far, reason);

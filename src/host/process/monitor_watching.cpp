@@ -1,6 +1,9 @@
 // Monitor: what the supervisor's thread does.
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+
+#include <algorithm>
 
 #include "host/process/monitor.h"
 #include "sys/packets.h"
@@ -10,6 +13,21 @@ namespace {
 
 // Per wake-up, so that a flood from one worker cannot keep the thread from the others.
 constexpr int kNoticesAtOnce = 8;
+
+// A pipe has 64 KiB of pages, and writes that do not fit together leave up to half of each unused.
+constexpr int kMaybeFull = 32 << 10;
+
+int unread_bytes(int fd) {
+  int count = 0;
+  return fd >= 0 && ::ioctl(fd, FIONREAD, &count) == 0 ? count : 0;
+}
+
+// Whether the worker has a message unread, or an output pipe that may be full.
+bool holds_up_worker(const Backlog& backlog) {
+  return backlog.is_sending || unread_bytes(backlog.channel) > 0 ||
+         std::ranges::any_of(backlog.streams,
+                             [](int fd) { return unread_bytes(fd) >= kMaybeFull; });
+}
 
 }  // namespace
 
@@ -97,7 +115,7 @@ void Monitor::on_resumed(sys::Instant since, sys::Instant now) {
 }
 
 void Monitor::watch_step(sys::Instant now) {
-  if (unattended_) budget_.set_held_up(unattended_->holds_up_worker(), now);
+  if (unattended_) budget_.set_held_up(holds_up_worker(*unattended_), now);
   if (auto stop = budget_.check(now)) {
     want_stop(std::move(*stop));
     return;

@@ -3,11 +3,13 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 
-#include "host/process/child_meter.h"
+#include "host/process/children.h"
 
 namespace stepbox::host {
 
@@ -21,6 +23,30 @@ struct TreeReading {
   bool has_runnable_child = false;
   // Readings are spaced by what they cost.
   sys::Instant next_due;
+};
+
+// Adds up the CPU time of a worker's children, those that have ended included. `reaped` is the
+// worker's reaped_cpu_time, read before the scan so that no child is in both.
+class ChildClock {
+ public:
+  // What the worker has reaped so far, such as old standbys, is not the coming step's.
+  void begin_step(sys::Duration reaped);
+  // The total since this clock was made.
+  sys::Duration advance(sys::Duration reaped, std::span<const Children::Child> children);
+
+ private:
+  struct Reading {
+    sys::Duration own{};
+    sys::Duration reaped{};
+  };
+  // By pid and start time.
+  using Readings = std::map<std::pair<pid_t, std::uint64_t>, Reading>;
+
+  Readings last_;
+  sys::Duration reaped_by_worker_{};
+  // Counted while its processes lived, and so not to be counted again when they are reaped.
+  sys::Duration counted_before_reaping_{};
+  sys::Duration total_{};
 };
 
 // Takes the readings of one worker's tree. It is not for the supervisor's thread.

@@ -1,7 +1,10 @@
 #include "host/session/active_request.h"
 
+#include <sys/wait.h>
+
+#include <csignal>
+
 #include "host/session/explain_standby.h"
-#include "host/session/script_exit.h"
 #include "host/session/text.h"
 
 namespace stepbox::host {
@@ -15,6 +18,25 @@ Backlog backlog_of(const Connection& connection, const Event& event) {
   return {connection.channel.get(),
           {connection.streams[0].get(), connection.streams[1].get()},
           connection.writer.waiting() > 0};
+}
+
+// The verdict on a script must not depend on how crowded the machine is.
+constexpr std::chrono::seconds kExitReportWait{5};
+
+// As Python's subprocess gives it: the status, or minus a signal. Empty if the script was stopped,
+// or if nobody saw how its process ended. `claimed` is from its wire::Exit.
+std::optional<int> exit_code_of(const Ending& ending, std::optional<int> claimed,
+                                Launcher& launcher) {
+  if (!ending.stop) return claimed.value_or(1);
+  if (ending.stop->cause != Cause::kDied) return std::nullopt;
+  const std::optional<wire::Notice>& notice = ending.stop->position;
+  if (notice && notice->kind == wire::NoticeKind::kFault && notice->detail > 0 &&
+      notice->detail < NSIG) {
+    return -static_cast<int>(notice->detail);
+  }
+  const std::optional<int> status = launcher.wait_status_of(ending.worker_pid, kExitReportWait);
+  if (!status) return std::nullopt;
+  return WIFSIGNALED(*status) ? -WTERMSIG(*status) : WEXITSTATUS(*status);
 }
 
 }  // namespace
@@ -63,14 +85,13 @@ void ActiveRequest::send() {
   worker.monitor().begin(limits_, may_be_killed ? KillCost::kNothing : KillCost::kSessionState,
                          enforcement.excludes_cpu_wait);
   // Outside a step, a tool's call would be in no result.
-  Exchange::Options options{.stops_at_output_limit = enforcement.stops_at_output_limit};
-  if (is_step()) {
-    options = {&session_.state.setup.tool_names(), step_->live_output,
-               enforcement.stops_at_output_limit, is_script_};
-  }
+  const Exchange::Options options{.tools = is_step() ? &session_.state.setup.tool_names() : nullptr,
+                                  .live_output = is_step() && step_->live_output,
+                                  .stops_at_output_limit = enforcement.stops_at_output_limit,
+                                  .is_script = is_script_,
+                                  .launcher = &session_.pool.launcher()};
   exchange_.emplace(worker.connection(), worker.monitor(), worker.pending_calls(), limits_,
                     options);
-  exchange_->order_bytecode_from(session_.pool.launcher());
 }
 
 Event ActiveRequest::next() {

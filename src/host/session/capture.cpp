@@ -6,15 +6,6 @@
 #include "host/session/text.h"
 
 namespace stepbox::host {
-namespace {
-
-std::uint64_t count_characters(std::string_view text) {
-  std::uint64_t count = 0;
-  for (const char byte : text) count += starts_character(byte) ? 1U : 0U;
-  return count;
-}
-
-}  // namespace
 
 std::string Capture::add(std::string_view bytes) {
   unfinished_.append(bytes);
@@ -36,7 +27,7 @@ void Capture::keep(std::string_view text) {
   std::size_t split = 0;
   if (text.size() <= head_limit - std::min(total_, head_limit)) {
     split = text.size();
-    total_ += count_characters(text);
+    total_ += wire::count_characters(text);
   }
   for (; split < text.size(); ++split) {
     if (!starts_character(text[split])) continue;
@@ -46,7 +37,7 @@ void Capture::keep(std::string_view text) {
   head_.append(text.substr(0, split));
   text.remove_prefix(split);
   if (text.empty()) return;
-  total_ += count_characters(text);
+  total_ += wire::count_characters(text);
   tail_.append(text);
   // A character has at most four bytes. The slack makes trimming rare.
   if (tail_.size() / 8 > *limit_) trim_tail();

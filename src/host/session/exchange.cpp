@@ -3,8 +3,6 @@
 #include <linux/sockios.h>
 #include <poll.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <algorithm>
 
@@ -66,10 +64,7 @@ Event Exchange::next() {
     if (done_) continue;
     if (monitor_.halted()) {
       // A frozen worker may have answered just in time. What it has sent is bounded by the socket.
-      if (channel_open_ && connection_.reader.read_from(connection_.channel.get(), MSG_DONTWAIT) ==
-                               wire::Transfer::kDone) {
-        continue;
-      }
+      if (channel_open_ && read_channel() == wire::Transfer::kDone) continue;
       return Finished{};
     }
     if (!wait()) return Pause{};
@@ -122,15 +117,10 @@ bool Exchange::wait() {
   if (watched[1].revents != 0) output_.read(Stream::kStdout);
   if (watched[2].revents != 0) output_.read(Stream::kStderr);
   output_.look_at_buffer();
-  if ((watched[0].revents & ~POLLOUT) != 0) read_channel();
-  return true;
-}
-
-void Exchange::read_channel() {
-  if (connection_.reader.read_from(connection_.channel.get(), MSG_DONTWAIT) ==
-      wire::Transfer::kClosed) {
+  if ((watched[0].revents & ~POLLOUT) != 0 && read_channel() == wire::Transfer::kClosed) {
     give_up_on_channel({Cause::kDied});
   }
+  return true;
 }
 
 void Exchange::lend_print_buffer() {
@@ -152,7 +142,7 @@ std::optional<ToolRequest> Exchange::take_frames() {
       } else if (frame->type == wire::FrameType::kWarning) {
         take_warning(frame->as<wire::Warning>());
       } else if (frame->type == wire::FrameType::kUncompiled) {
-        if (launcher_ != nullptr) launcher_->order_bytecode(frame->body.view());
+        if (options_.launcher != nullptr) options_.launcher->order_bytecode(frame->body.view());
       } else if (frame->type == wire::FrameType::kBufferRequest) {
         lend_print_buffer();
       } else if (frame->type == wire::FrameType::kUncaught && options_.is_script) {

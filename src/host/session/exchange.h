@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <array>
 #include <optional>
 #include <set>
@@ -7,7 +9,6 @@
 #include <variant>
 
 #include "host/launch/launcher.h"
-#include "host/launch/link.h"
 #include "host/process/monitor.h"
 #include "host/session/displays.h"
 #include "host/session/output_reader.h"
@@ -45,14 +46,13 @@ class Exchange {
     bool stops_at_output_limit = false;
     // A script may close the channel and run on, until its process ends.
     bool is_script = false;
+    // Without it, the worker's reports of missing bytecode are dropped.
+    Launcher* launcher = nullptr;
   };
 
   // The request is already in the connection's writer.
   Exchange(Connection& connection, Monitor& monitor, PendingCalls& pending_calls,
            const Limits& limits, const Options& options);
-
-  // Without this, the worker's reports of missing bytecode are dropped.
-  void order_bytecode_from(Launcher& launcher) { launcher_ = &launcher; }
 
   Event next();
 
@@ -76,7 +76,9 @@ class Exchange {
   bool may_read_more() const;
   // False if a signal or the clock ended the wait.
   bool wait();
-  void read_channel();
+  wire::Transfer read_channel() {
+    return connection_.reader.read_from(connection_.channel.get(), MSG_DONTWAIT);
+  }
   void lend_print_buffer();
   std::optional<ToolRequest> take_frames();
   std::optional<ToolRequest> take_call(wire::Frame frame);
@@ -88,7 +90,6 @@ class Exchange {
   Connection& connection_;
   Monitor& monitor_;
   PendingCalls& pending_calls_;
-  Launcher* launcher_ = nullptr;
   const Limits limits_;
   const Options options_;
   OutputReader output_;

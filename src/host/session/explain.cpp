@@ -72,44 +72,29 @@ std::string traceback_of(const wire::Notice& position, const History& history) {
 }
 
 struct Facts {
+  Cause of;
   const char* kind;
   const char* cause;
   const char* limit = "";
 };
 
-Facts facts_of(Cause cause) {
-  switch (cause) {
-    case Cause::kTimeout:
-      return {"timeout", "timeout", "timeout"};
-    case Cause::kTotalTimeout:
-      return {"timeout", "total_timeout", "total_timeout"};
-    case Cause::kCpuTime:
-      return {"timeout", "cpu_time", "cpu_time"};
-    case Cause::kMemory:
-      return {"memory", "memory", "memory"};
-    case Cause::kAllocation:
-      return {"memory", "allocation", "memory"};
-    case Cause::kDisk:
-      return {"disk", "disk", "disk"};
-    case Cause::kOperations:
-      return {"operations", "operations", "operations"};
-    case Cause::kWhileIterations:
-      return {"operations", "while_iterations", "while_iterations"};
-    case Cause::kToolCalls:
-      return {"tool_calls", "tool_calls", "tool_calls"};
-    case Cause::kOutput:
-      return {"output", "output", "output"};
-    case Cause::kCancelled:
-      return {"cancelled", "cancelled"};
-    case Cause::kDied:
-      return {"crash", "died"};
-    case Cause::kUnsupervised:
-      return {"crash", "unsupervised"};
-    case Cause::kBrokeProtocol:
-      break;
-  }
-  return {"crash", "broke_protocol"};
-}
+constexpr auto kFacts = std::to_array<Facts>({
+    {Cause::kTimeout, "timeout", "timeout", "timeout"},
+    {Cause::kTotalTimeout, "timeout", "total_timeout", "total_timeout"},
+    {Cause::kCpuTime, "timeout", "cpu_time", "cpu_time"},
+    {Cause::kMemory, "memory", "memory", "memory"},
+    {Cause::kAllocation, "memory", "allocation", "memory"},
+    {Cause::kDisk, "disk", "disk", "disk"},
+    {Cause::kOperations, "operations", "operations", "operations"},
+    {Cause::kWhileIterations, "operations", "while_iterations", "while_iterations"},
+    {Cause::kToolCalls, "tool_calls", "tool_calls", "tool_calls"},
+    {Cause::kOutput, "output", "output", "output"},
+    {Cause::kCancelled, "cancelled", "cancelled"},
+    {Cause::kDied, "crash", "died"},
+    {Cause::kUnsupervised, "crash", "unsupervised"},
+    {Cause::kBrokeProtocol, "crash", "broke_protocol"},
+});
+static_assert(kFacts.size() == static_cast<std::size_t>(Cause::kUnsupervised) + 1);
 
 struct Wording {
   std::string reason;
@@ -275,7 +260,7 @@ Draft describe_stop(const Stop& stop, const Limits& limits, const History& histo
   const Wording wording = word(stop, limits);
   Draft draft{.advice = wording.advice};
   Error& error = draft.error;
-  const Facts facts = facts_of(stop.cause);
+  const Facts& facts = *std::ranges::find(kFacts, stop.cause, &Facts::of);
   error.kind = facts.kind;
   error.cause = facts.cause;
   error.limit = facts.limit;

@@ -52,8 +52,7 @@ void FileTracker::catch_up_in_background() {
 
 void FileTracker::begin_request(bool is_fresh) {
   restored_text_.clear();
-  const auto [worker, standby] = monitor_.pids();
-  files_->begin({worker, standby}, is_fresh);
+  files_->begin(monitor_.pids(), is_fresh);
   is_in_request_ = true;
 }
 

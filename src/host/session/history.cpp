@@ -27,10 +27,10 @@ std::string without_incidentals(std::string_view message) {
 
 }  // namespace
 
-std::uint32_t History::begin_step(wire::SharedBuffer source, std::string script_path) {
+void History::begin_step(wire::SharedBuffer source, std::string script_path) {
   current_ = std::move(source);
   script_path_ = std::move(script_path);
-  return ++step_;
+  ++step_;
 }
 
 std::string History::filename(std::uint32_t step) const {

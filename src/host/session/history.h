@@ -15,8 +15,7 @@ namespace stepbox::host {
 // failures.
 class History {
  public:
-  // Returns the step's number.
-  std::uint32_t begin_step(wire::SharedBuffer source, std::string script_path = {});
+  void begin_step(wire::SharedBuffer source, std::string script_path = {});
   void keep_source();
   // Takes the place of a saved session's, whose last step was `step`.
   void continue_from(std::uint32_t step, std::map<std::uint32_t, wire::SharedBuffer> sources) {

@@ -6,19 +6,14 @@
 
 #include <tuple>
 
+#include "sys/file_content.h"
+
 namespace stepbox::host {
 
 InputFile::InputFile(std::string_view bytes) {
   sys::Fd file(sys::check(::memfd_create("stdin", MFD_CLOEXEC | MFD_ALLOW_SEALING),
                           "make a file for the standard input"));
-  for (std::size_t done = 0; done < bytes.size();) {
-    const auto write = [&] {
-      return ::pwrite(file.get(), bytes.data() + done, bytes.size() - done,
-                      static_cast<off_t>(done));
-    };
-    done += static_cast<std::size_t>(
-        sys::check(sys::retry_interrupted(write), "store the standard input"));
-  }
+  if (!sys::write_at(file.get(), bytes, 0)) sys::fail("store the standard input");
   sys::check(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SEAL),
              "seal the standard input");
   file_ = std::make_shared<const sys::Fd>(std::move(file));

@@ -67,11 +67,11 @@ void Pool::require_own() const {
   }
 }
 
-void Pool::enrol(Member member) {
+void Pool::enrol(std::weak_ptr<Member> member) {
   const std::lock_guard lock(mutex_);
   if (closed_) throw std::invalid_argument("the pool is closed");
   if (sessions_.size() == sessions_.capacity()) {
-    std::erase_if(sessions_, [](const auto& old) { return old.session.expired(); });
+    std::erase_if(sessions_, [](const auto& old) { return old.expired(); });
   }
   sessions_.push_back(std::move(member));
 }
@@ -80,8 +80,8 @@ void Pool::close() {
   if (is_inherited()) return;
   const std::lock_guard lock(mutex_);
   closed_ = true;
-  for (const Member& member : std::exchange(sessions_, {})) {
-    if (const auto session = member.session.lock()) member.close(session.get());
+  for (const auto& member : std::exchange(sessions_, {})) {
+    if (const auto session = member.lock()) session->close();
   }
   launcher_->close();
   supervisor_.stop();

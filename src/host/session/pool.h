@@ -35,20 +35,15 @@ class Pool {
 
   Supervisor& supervisor() { return supervisor_; }
   Launcher& launcher() { return *launcher_; }
-  // The session is closed with the pool. A session depends on its pool, and not the reverse.
-  template <class Session>
-  void enrol(const std::shared_ptr<Session>& session) {
-    enrol({session, [](void* open) { static_cast<Session*>(open)->close(); }});
-  }
+  // A session, which is closed with the pool. It depends on its pool, and not the reverse.
+  struct Member {
+    virtual ~Member() = default;
+    virtual void close() = 0;
+  };
+  void enrol(std::weak_ptr<Member> member);
 
  private:
-  struct Member {
-    std::weak_ptr<void> session;
-    void (*close)(void* session);
-  };
-
   explicit Pool(PoolSettings settings);
-  void enrol(Member member);
 
   const unsigned fork_depth_;
   const bool is_best_effort_;
@@ -60,7 +55,7 @@ class Pool {
   bool can_fork_ = true;
   std::mutex mutex_;
   bool closed_ = false;
-  std::vector<Member> sessions_;
+  std::vector<std::weak_ptr<Member>> sessions_;
 };
 
 }  // namespace stepbox::host

@@ -2,10 +2,12 @@
 
 #include <stdexcept>
 
+#include "host/session/explain.h"
+
 namespace stepbox::host {
 
 Session::Session(std::shared_ptr<Pool> pool, SessionSettings settings,
-                 std::shared_ptr<Workspace> workspace, DiskMeter disk)
+                 std::shared_ptr<Workspace> workspace, DiskMeter::Origin disk)
     : pool_(std::move(pool)),
       settings_(std::move(settings)),
       workspace_path_(workspace->path()),
@@ -38,7 +40,7 @@ std::shared_ptr<Session> Session::open(std::shared_ptr<Pool> pool, SessionSettin
   const bool is_private = settings.workspace.empty();
   auto workspace = std::make_shared<Workspace>(
       is_private ? pool->launcher().make_folder() : settings.workspace, is_private);
-  DiskMeter disk(workspace->path());
+  DiskMeter::Origin disk{workspace->path()};
   auto session =
       own(new Session(std::move(pool), std::move(settings), std::move(workspace), std::move(disk)));
   const auto in_use = session->use();
@@ -65,11 +67,6 @@ void Session::leave() {
   if (!closed_) return;
   lock.unlock();
   close();
-}
-
-Session::InUse Session::use() {
-  enter();
-  return {this, [](Session* session) { session->leave(); }};
 }
 
 void Session::close() {
@@ -195,5 +192,62 @@ std::optional<StepProgress> Session::progress() {
   return StepProgress{progress->usage, progress->memory,
                       progress->position ? step_line(*progress->position, step_) : std::nullopt};
 }
+
+Session::Forked Session::fork(bool is_disposable) {
+  const auto in_use = use();
+  if (auto refusal = worker_.prepare_fork()) return std::move(*refusal);
+  SessionSettings settings = settings_;
+  if (is_disposable) {
+    if (!fork_workspace_) {
+      fork_workspace_ = std::make_shared<ForkWorkspace>(
+          workspace_->tracked(), [pool = pool_] { return pool->launcher().make_folder(); },
+          limits().disk.value_or(UINT64_MAX / 4));
+    }
+    if (const char* obstacle = fork_workspace_->obstacle()) return fork_refusal(obstacle);
+    settings.rollback = false;
+  }
+  return fork_with(std::move(settings), is_disposable);
+}
+
+Session::Forked Session::fork_to_read() {
+  const auto in_use = use();
+  if (auto refusal = worker_.prepare_fork(true)) return std::move(*refusal);
+  SessionSettings settings = settings_;
+  settings.rollback = false;
+  // The fork holds both the variables and their pickle.
+  if (settings.limits.memory) *settings.limits.memory *= 2;
+  return fork_with(std::move(settings), false);
+}
+
+Session::Forked Session::fork_with(SessionSettings settings, bool is_disposable) {
+  const auto child =
+      own(new Session(pool_, std::move(settings), workspace_, worker_.monitor().disk_origin()));
+  const auto in_use = child->use();
+  child->state_ = state_;
+  child->state_.last_change_was_step = false;
+  child->script_file_ = script_file_;
+  if (is_disposable) child->restorer_.emplace(fork_workspace_);
+  if (auto refusal = worker_.fork_into(child->worker_)) return std::move(*refusal);
+  return child;
+}
+
+// File calls take no turn, so they use only what any thread may.
+std::shared_ptr<Workspace> Session::share_workspace() {
+  pool_->require_own();
+  const std::lock_guard lock(mutex_);
+  if (closed_) throw std::invalid_argument("the session is closed");
+  return workspace_;
+}
+
+void Session::write_file(std::string_view path, std::string_view content) {
+  share_workspace()->write_file(path, content, limits().disk);
+  worker_.files().note_host_write();
+}
+
+FileReader Session::open_file(std::string_view path) {
+  return share_workspace()->open_file(path, limits().value_size);
+}
+
+std::vector<std::string> Session::list_files() { return share_workspace()->list_files(); }
 
 }  // namespace stepbox::host

@@ -15,6 +15,7 @@
 #include "host/session/workspace_restorer.h"
 #include "host/workspace/script_file.h"
 #include "host/workspace/workspace.h"
+#include "sys/scope_exit.h"
 
 namespace stepbox::host {
 
@@ -22,10 +23,10 @@ namespace stepbox::host {
 //
 // Call start(), then next() until it returns Finished, then take_outcome(); or abandon() at any
 // point. One thread at a time may do that; the methods marked "any thread" may be called meanwhile.
-class Session {
+class Session final : public Pool::Member {
  public:
   static std::shared_ptr<Session> open(std::shared_ptr<Pool> pool, SessionSettings settings);
-  ~Session();
+  ~Session() override;
 
   void start(RequestId id, Request request);
   Event next();
@@ -53,7 +54,7 @@ class Session {
   // The result of that step, which ended in `state`, has reached nobody.
   void mark_unseen(std::uint32_t step, State state);
   std::optional<StepProgress> progress();
-  void close();
+  void close() override;
 
   // Any thread, during a step too. They throw as host/workspace/file_calls.h says.
   void write_file(std::string_view path, std::string_view content);
@@ -65,16 +66,17 @@ class Session {
   const Pool& pool() const { return *pool_; }
 
  private:
-  using InUse = std::unique_ptr<Session, void (*)(Session*)>;
-
   Session(std::shared_ptr<Pool> pool, SessionSettings settings,
-          std::shared_ptr<Workspace> workspace, DiskMeter disk);
+          std::shared_ptr<Workspace> workspace, DiskMeter::Origin disk);
   static std::shared_ptr<Session> own(Session* session);
 
   void enter();
   void leave();
   // Enters, and leaves when the result goes.
-  InUse use();
+  auto use() {
+    enter();
+    return sys::ScopeExit([this] { leave(); });
+  }
   std::shared_ptr<Workspace> share_workspace();
   void place_script(const std::string& name, std::string_view source);
   // After WorkerSlot::prepare_fork.

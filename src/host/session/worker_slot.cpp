@@ -6,7 +6,7 @@
 
 #include "host/session/explain.h"
 #include "host/session/explain_standby.h"
-#include "wire/checkpoint_scope.h"
+#include "wire/messages.h"
 
 namespace stepbox::host {
 namespace {
@@ -24,7 +24,7 @@ const char* replay_action(const Request& request) {
 }  // namespace
 
 WorkerSlot::WorkerSlot(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
-                       SessionState& state, DeferredWarnings& deferred, DiskMeter disk)
+                       SessionState& state, DeferredWarnings& deferred, DiskMeter::Origin disk)
     : pool_(pool),
       settings_(settings),
       workspace_(workspace.path()),
@@ -160,7 +160,7 @@ State WorkerSlot::recover(bool resume) {
 
 bool WorkerSlot::roll_back() {
   try {
-    Link link;
+    wire::Link link;
     files_.send_repairs(link.near.control.get());
     auto promoted = monitor_->promote(link.far, wire::Promotion::kRollback);
     if (!promoted) return false;
@@ -206,7 +206,7 @@ std::optional<Error> WorkerSlot::prepare_fork(bool is_only_read) {
 }
 
 std::optional<Error> WorkerSlot::fork_into(WorkerSlot& child) {
-  Link link;
+  wire::Link link;
   auto promoted = monitor_->promote(link.far, wire::Promotion::kFork);
   if (!promoted) return fork_refusal("no copy of its process could be made");
   link.far = {};

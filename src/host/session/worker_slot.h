@@ -21,7 +21,7 @@ class WorkerSlot {
  public:
   // The references are to the session's members.
   WorkerSlot(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
-             SessionState& state, DeferredWarnings& deferred, DiskMeter disk);
+             SessionState& state, DeferredWarnings& deferred, DiskMeter::Origin disk);
 
   // Waits for the last checkpoint, and replaces a worker or standby that has gone since.
   void ensure_ready();

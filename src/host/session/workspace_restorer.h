@@ -29,8 +29,6 @@ struct ForkWorkspace {
 class WorkspaceRestorer {
  public:
   explicit WorkspaceRestorer(std::shared_ptr<ForkWorkspace> workspace);
-  WorkspaceRestorer(const WorkspaceRestorer&) = delete;
-  WorkspaceRestorer& operator=(const WorkspaceRestorer&) = delete;
   // The worker has been killed by then.
   ~WorkspaceRestorer();
 

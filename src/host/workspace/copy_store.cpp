@@ -142,9 +142,8 @@ std::string CopyStore::content_path(const Copy& copy) const {
 
 std::vector<std::string> CopyStore::unsettled_names() const {
   std::vector<std::string> names;
-  for (const sys::FileId& id : unsettled_) {
-    std::ranges::move(names_of(id), std::back_inserter(names));
-  }
+  for (const sys::FileId& id : unsettled_)
+    std::ranges::copy(names_of(id), std::back_inserter(names));
   return names;
 }
 
@@ -154,26 +153,14 @@ void CopyStore::unsettle_all() {
   }
 }
 
-std::vector<std::string> CopyStore::names_of(const sys::FileId& id) const {
+const CopyStore::Copy& CopyStore::copy_of(const sys::FileId& id) const {
+  static const Copy none;
   const auto copy = copies_.find(id);
-  if (copy == copies_.end()) return {};
-  return {copy->second.names.begin(), copy->second.names.end()};
-}
-
-bool CopyStore::has(const sys::FileId& id) const {
-  const auto copy = copies_.find(id);
-  return copy != copies_.end() && copy->second.number != 0;
-}
-
-bool CopyStore::is_too_large(const sys::FileId& id) const {
-  const auto copy = copies_.find(id);
-  return copy != copies_.end() && copy->second.is_too_large;
+  return copy == copies_.end() ? none : copy->second;
 }
 
 std::string CopyStore::link_to(const sys::FileId& id) const {
-  const auto copy = copies_.find(id);
-  if (copy == copies_.end() || !copy->second.has_link) return "";
-  return content_path(copy->second) + kLinkSuffix;
+  return copy_of(id).has_link ? content_path(copy_of(id)) + kLinkSuffix : "";
 }
 
 bool CopyStore::put_back(const sys::FileId& id, int handle, bool must_compare) const {

@@ -8,7 +8,6 @@
 #include <string>
 #include <vector>
 
-#include "sys/fd.h"
 #include "sys/file_status.h"
 
 namespace stepbox::host {
@@ -22,11 +21,8 @@ class CopyStore {
 
   // The copies of closed files stay within `budget` bytes. Open files may take as much again.
   CopyStore(MakeFolder make_folder, std::uint64_t budget);
-  CopyStore(const CopyStore&) = delete;
-  CopyStore& operator=(const CopyStore&) = delete;
   ~CopyStore();
 
-  std::uint64_t budget() const { return budget_; }
   // Any thread. Copying fails from now on.
   void cancel() { cancelled_ = true; }
 
@@ -48,11 +44,11 @@ class CopyStore {
   std::vector<std::string> unsettled_names() const;
   void unsettle_all();
   bool has_unsettled() const { return !unsettled_.empty(); }
-  std::vector<std::string> names_of(const sys::FileId& id) const;
+  const std::set<std::string>& names_of(const sys::FileId& id) const { return copy_of(id).names; }
 
-  bool has(const sys::FileId& id) const;
+  bool has(const sys::FileId& id) const { return copy_of(id).number != 0; }
   // Whether it was its size that kept a file from being copied, and no fault.
-  bool is_too_large(const sys::FileId& id) const;
+  bool is_too_large(const sys::FileId& id) const { return copy_of(id).is_too_large; }
   // The path of the kept hard link, if there is one.
   std::string link_to(const sys::FileId& id) const;
 
@@ -70,6 +66,8 @@ class CopyStore {
     bool is_too_large = false;
   };
 
+  // An empty one if there is none.
+  const Copy& copy_of(const sys::FileId& id) const;
   bool is_current(const Copy& copy, const sys::FileStatus& status) const;
   bool write(Copy& copy, int handle, sys::FileStatus status, bool keeps_link);
   void drop_content(Copy& copy);

@@ -25,15 +25,14 @@ std::uint64_t drop(std::uint64_t before, std::uint64_t after) {
 
 }  // namespace
 
-DiskMeter DiskMeter::fork() const {
-  DiskMeter meter(path_);
-  meter.first_size_ = first_size_;
-  return meter;
+DiskMeter::Origin DiskMeter::origin() {
+  const std::lock_guard lock(mutex_);
+  return origin_;
 }
 
 DiskMeter::Counters DiskMeter::read_counters() const {
   struct statfs facts{};
-  if (::statfs(path_.c_str(), &facts) != 0) return {};
+  if (::statfs(origin_.path.c_str(), &facts) != 0) return {};
   const auto type = static_cast<std::uint64_t>(facts.f_type);
   const bool prompt = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == TMPFS_MAGIC;
   return {facts.f_bfree * static_cast<std::uint64_t>(facts.f_bsize), facts.f_ffree,
@@ -41,14 +40,14 @@ DiskMeter::Counters DiskMeter::read_counters() const {
 }
 
 std::uint64_t DiskMeter::ceiling() const {
-  return std::max(*first_size_ + std::min(*limit_, UINT64_MAX / 2), size_before_step_);
+  return std::max(*origin_.size + std::min(*limit_, UINT64_MAX / 2), size_before_step_);
 }
 
 void DiskMeter::start_walk_if_due() {
   last_look_ = sys::Clock::now();
   if (walk_) return;
   const Counters now = read_counters();
-  if (first_size_ && !size_is_partial_) {
+  if (origin_.size && !size_is_partial_) {
     if (now.are_prompt && now == counters_at_walk_) return;
     const std::uint64_t taken =
         drop(counters_at_walk_.free_bytes, now.free_bytes) +
@@ -59,7 +58,7 @@ void DiskMeter::start_walk_if_due() {
   }
   counters_at_walk_ = now;
   walk_cost_ = {};
-  walk_ = std::make_unique<sys::TreeWalk>(path_, worker_, children_);
+  walk_ = std::make_unique<sys::TreeWalk>(origin_.path, worker_, children_);
 }
 
 void DiskMeter::walk_for(sys::Duration slice, std::uint64_t enough) {
@@ -78,32 +77,40 @@ void DiskMeter::walk_for(sys::Duration slice, std::uint64_t enough) {
 
 std::optional<std::uint64_t> DiskMeter::excess() const {
   if (size_ <= ceiling()) return std::nullopt;
-  return size_ - *first_size_;
+  return size_ - *origin_.size;
 }
 
 void DiskMeter::begin_step(pid_t worker, std::optional<std::uint64_t> limit) {
+  const std::lock_guard lock(mutex_);
   const bool same_worker = std::exchange(worker_, worker) == worker;
   limit_ = limit;
   if (!limit_) return;
   // What was added between steps, or by a step as it was being stopped, is not this step's doing.
   if (walk_ || !same_worker || size_is_partial_ || sys::Clock::now() - last_look_ > kBackToBack) {
-    size_is_partial_ |= walking();
+    size_is_partial_ |= walk_ != nullptr;
     walk_.reset();
     start_walk_if_due();
     walk_for(kWholeWalk, UINT64_MAX);
   }
-  if (!first_size_) first_size_ = size_;
+  if (!origin_.size) origin_.size = size_;
   size_before_step_ = size_;
 }
 
-std::optional<std::uint64_t> DiskMeter::advance() {
-  if (!limit_) return std::nullopt;
-  start_walk_if_due();
-  walk_for(kSlice, ceiling());
-  return excess();
+std::optional<std::uint64_t> DiskMeter::look_during(std::uint64_t step,
+                                                    std::vector<pid_t> children) {
+  const std::lock_guard lock(mutex_);
+  children_ = std::move(children);
+  while (limit_ && step == step_) {
+    start_walk_if_due();
+    walk_for(kSlice, ceiling());
+    if (const auto growth = excess(); growth || !walk_) return growth;
+  }
+  return std::nullopt;
 }
 
-std::optional<std::uint64_t> DiskMeter::finish_step() {
+std::optional<std::uint64_t> DiskMeter::look_after_step(std::vector<pid_t> children) {
+  const std::lock_guard lock(mutex_);
+  children_ = std::move(children);
   if (!limit_) return std::nullopt;
   // A walk that is under way may have passed by what the step wrote last.
   walk_for(kWholeWalk, ceiling());

@@ -2,8 +2,10 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -15,24 +17,30 @@ namespace stepbox::host {
 
 // Measures a workspace's growth. Walking it is slow, so the file system's own counters decide when
 // a walk is worth making.
+//
+// Any thread may use it. All but step() and end_step() can block on the file system, so no other
+// lock may be held meanwhile.
 class DiskMeter {
  public:
-  explicit DiskMeter(std::string path) : path_(std::move(path)) {}
+  // What a session shares with its forks.
+  struct Origin {
+    std::string path;
+    // From which growth counts. The first step with a limit measures it.
+    std::optional<std::uint64_t> size{};
+  };
 
-  // For a fork, which shares the folder and so the starting point.
-  DiskMeter fork() const;
+  explicit DiskMeter(Origin origin) : origin_(std::move(origin)) {}
+  Origin origin();
 
-  // The first call with a limit takes the size from which growth counts.
+  // Changes at the end of each step, so that a late look is not taken for one at the next.
+  std::uint64_t step() const { return step_; }
+  void end_step() { ++step_; }
+
   void begin_step(pid_t worker, std::optional<std::uint64_t> limit);
-
-  // Does a bounded slice of work. These two return the growth, if this step took it past the limit.
-  std::optional<std::uint64_t> advance();
-  std::optional<std::uint64_t> finish_step();
-
-  // Their deleted files count too, like the worker's.
-  void set_children(std::vector<pid_t> children) { children_ = std::move(children); }
-
-  bool walking() const { return walk_ != nullptr; }
+  // These two return the growth, if the step took it past the limit. The deleted files of the
+  // `children` count too, like the worker's.
+  std::optional<std::uint64_t> look_during(std::uint64_t step, std::vector<pid_t> children);
+  std::optional<std::uint64_t> look_after_step(std::vector<pid_t> children);
 
  private:
   struct Counters {
@@ -50,11 +58,12 @@ class DiskMeter {
   std::uint64_t ceiling() const;
   std::optional<std::uint64_t> excess() const;
 
-  std::string path_;
+  std::atomic<std::uint64_t> step_ = 0;
+  std::mutex mutex_;
+  Origin origin_;
   pid_t worker_ = 0;
   std::vector<pid_t> children_;
   std::optional<std::uint64_t> limit_;
-  std::optional<std::uint64_t> first_size_;
   std::uint64_t size_before_step_ = 0;
   std::uint64_t size_ = 0;
   bool size_is_partial_ = false;

@@ -162,7 +162,9 @@ Restoration FileRollback::restore(pid_t standby, bool has_worker_exited) {
   index.refresh(FileIndex::Effort::kQuick);
   forget_restored(plan, result.failures);
   result.failures.merge(doubts);
-  if (result.is_whole) tree_->name_unknown_folders(result.failures);
+  for (const std::string& path : index.partial_folders()) {
+    if (result.is_whole) result.failures.emplace(path, NotRestored::kUnknown);
+  }
   return result;
 }
 

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "sys/fd.h"
+#include "sys/file_content.h"
 
 namespace stepbox::host {
 namespace {
@@ -38,15 +39,11 @@ ScriptFile::ScriptFile(const std::string& folder, bool is_private, const std::st
     file = create(path_);
   }
   if (!file) sys::fail("write " + path_);
-  while (!source.empty()) {
-    const ssize_t size = ::write(file.get(), source.data(), source.size());
-    if (size < 0) {
-      const int error = errno;
-      ::unlink(path_.c_str());
-      errno = error;
-      sys::fail("write " + path_);
-    }
-    source.remove_prefix(static_cast<std::size_t>(size));
+  if (!sys::write_at(file.get(), source, 0)) {
+    const int error = errno;
+    ::unlink(path_.c_str());
+    errno = error;
+    sys::fail("write " + path_);
   }
   removes_file_ = !is_private;
 }

@@ -40,9 +40,9 @@ class SessionFiles {
     CopyStore::MakeFolder make_folder;
   };
 
+  // Zero where there is none.
   struct Processes {
     pid_t worker = 0;
-    // 0 if there is none.
     pid_t standby = 0;
   };
 

@@ -82,12 +82,6 @@ void WholeTree::plan(const Changes& changes, bool spares_others, RestorePlan& pl
   }
 }
 
-void WholeTree::name_unknown_folders(Failures& failures) const {
-  for (const std::string& path : folder_.index().partial_folders()) {
-    failures.emplace(path, NotRestored::kUnknown);
-  }
-}
-
 WorkspaceSnapshot::WorkspaceSnapshot(std::shared_ptr<TrackedFolder> folder,
                                      CopyStore::MakeFolder make_folder, std::uint64_t budget)
     : folder_(std::move(folder)),

@@ -29,7 +29,6 @@ class WholeTree {
   // changed, which it adds to `failures`.
   void plan(const Changes& changes, bool spares_others, RestorePlan& plan,
             Failures& failures) const;
-  void name_unknown_folders(Failures& failures) const;
 
  private:
   TrackedFolder& folder_;

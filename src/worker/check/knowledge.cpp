@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "worker/cpython/guest.h"
+
 namespace stepbox::worker::check {
 namespace {
 
@@ -21,16 +23,13 @@ std::string imported_name(const Node& alias) {
 
 // Looks only at objects whose attributes run no code.
 std::string name_of(PyObject* object) {
-  const auto text = [](PyObject* name) {
-    return name != nullptr && PyUnicode_Check(name) ? py::utf8(name) : std::string();
-  };
   if (PyModule_Check(object))
-    return text(PyDict_GetItemString(PyModule_GetDict(object), "__name__"));
+    return text_of(PyDict_GetItemString(PyModule_GetDict(object), "__name__"));
   if (!PyCFunction_Check(object) && !PyFunction_Check(object)) return "";
   const py::Ref function = py::Ref::borrow(object);
-  std::string module = text(function.attribute("__module__").get());
+  std::string module = text_of(function.attribute("__module__").get());
   if (module == "math.integer") module = "math";  // Where Python 3.15 defines math.factorial.
-  return module + "." + text(function.attribute("__qualname__").get());
+  return module + "." + text_of(function.attribute("__qualname__").get());
 }
 
 // Whether an earlier step has put something else in the place of "pow" or "math.factorial".

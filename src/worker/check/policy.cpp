@@ -3,6 +3,7 @@
 
 #include "worker/check/check.h"
 #include "worker/check/rules.h"
+#include "worker/cpython/guest.h"
 
 namespace stepbox::worker::check {
 namespace {
@@ -96,8 +97,7 @@ std::string imported_module(Knowledge& step, const Node& node) {
   if (!node.is("Call") || node.child("args") == nullptr) return "";
   const std::string callee = step.qualified(*node.child("func"));
   if (callee != "__import__" && callee != "importlib.import_module") return "";
-  const py::Ref name = step.constant(*node.child("args"));
-  return name && PyUnicode_Check(name.get()) ? py::utf8(name.get()) : "";
+  return text_of(step.constant(*node.child("args")).get());
 }
 
 // After `from math import *`, a name that is not bound otherwise may be math's.
@@ -152,10 +152,7 @@ void check_syntax_rules(const syntax::Tree& tree, const wire::Rules& rules, Find
     } else if (node.is_any({"BinOp", "UnaryOp", "BoolOp"})) {
       if (!is_notation(node)) check_class(node.type_of("op"));
     } else if (node.is("Compare")) {
-      const py::Ref ops = node.get("ops");
-      for (Py_ssize_t i = 0; i < PyList_GET_SIZE(ops.get()); ++i) {
-        check_class(Py_TYPE(PyList_GET_ITEM(ops.get(), i))->tp_name);
-      }
+      for_each_item(node.get("ops"), [&](PyObject* op) { check_class(Py_TYPE(op)->tp_name); });
     } else {
       check_class(node.type);
     }

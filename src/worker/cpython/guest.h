@@ -33,6 +33,11 @@ void for_each_item(const py::Ref& iterable, Visit visit) {
     visit(PyTuple_GET_ITEM(items.get(), i));
 }
 
+// Empty for null, and for all that is no str.
+inline std::string text_of(PyObject* object) {
+  return object != nullptr && PyUnicode_Check(object) ? py::utf8(object) : "";
+}
+
 inline std::string_view bytes_of(PyObject* bytes) {
   char* data = nullptr;
   Py_ssize_t size = 0;

@@ -1,6 +1,7 @@
 #include "worker/guards/imports.h"
 
 #include "worker/check/rules.h"
+#include "worker/cpython/guest.h"
 #include "worker/guards/own_code.h"
 #include "worker/guards/state.h"
 
@@ -8,10 +9,6 @@ namespace stepbox::worker::guards {
 namespace {
 
 using check::ImportRight;
-
-std::string text_of(PyObject* object) {
-  return object != nullptr && PyUnicode_Check(object) ? py::utf8(object) : "";
-}
 
 ImportRight require_right(const std::string& module) {
   if (module.empty()) return ImportRight::kWhole;  // Python has its own error for that.

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "sys/scope_exit.h"
 #include "worker/check/estimate.h"
 #include "worker/cpython/versions.h"
 #include "worker/guards/hot_product.h"
@@ -100,18 +101,6 @@ void wrap_methods(std::initializer_list<const char*> names, Function* wrapper) {
   }
 }
 
-// On the way to a result that fits, `math` may make a larger product. It never releases the GIL.
-class Unlimited {
- public:
-  Unlimited() : saved_(std::exchange(limit, kAnySize)) {}
-  Unlimited(const Unlimited&) = delete;
-  Unlimited& operator=(const Unlimited&) = delete;
-  ~Unlimited() { limit = saved_; }
-
- private:
-  std::uint64_t saved_;
-};
-
 PyObject* factorial(PyObject* module, PyObject* n) {
   if (limit == kAnySize || PyIndex_Check(n) == 0) return plain_factorial(module, n);
   return py::entry_point([&] {
@@ -135,7 +124,8 @@ PyObject* selection(PyObject* module, PyObject* const* arguments, Py_ssize_t cou
     // The result is below n to the k.
     if (!plainly_fits(IntOperation::kPower, n.get(), k.get()))
       require_fit(Operation, n.get(), k.get());
-    const Unlimited unlimited;
+    // On the way to a result that fits, `math` may make a larger product. It keeps the GIL.
+    const sys::ScopeExit restore([saved = std::exchange(limit, kAnySize)] { limit = saved; });
     return py::Ref::own(plain(module, std::array{n.get(), k.get()}.data(), 2));
   });
 }

@@ -1,5 +1,6 @@
 #include "worker/guards/own_code.h"
 
+#include "sys/scope_exit.h"
 #include "worker/check/rules.h"
 #include "worker/cpython/versions.h"
 #include "worker/guards/callables.h"
@@ -13,12 +14,10 @@ namespace {
 bool any_functions = false;
 int compilations = 0;
 
-struct Compiling {
-  Compiling() { ++compilations; }
-  Compiling(const Compiling&) = delete;
-  Compiling& operator=(const Compiling&) = delete;
-  ~Compiling() { --compilations; }
-};
+auto mark_compiling() {
+  ++compilations;
+  return sys::ScopeExit([] { --compilations; });
+}
 
 // Each code object owns its Origin, in the slot that CPython keeps for tools.
 Py_ssize_t origin_slot() {
@@ -49,7 +48,7 @@ bool needs_hooks(const syntax::Source& source) {
 }
 
 py::Ref compile_plain(const syntax::Source& source) {
-  const Compiling compiling;
+  const auto compiling = mark_compiling();
   py::Ref code = source.compile();
   adopt_plain(code, source);
   return code;
@@ -62,7 +61,7 @@ void adopt_plain(const py::Ref& code, const syntax::Source& source) {
 py::Ref compile_guarded(syntax::Tree& tree, bool ticks) {
   add_call_checks(tree);
   if (ticks) add_ticks(tree);
-  const Compiling compiling;
+  const auto compiling = mark_compiling();
   py::Ref code = tree.compile();
   adopt(code, tree.source(), ticks);
   return code;

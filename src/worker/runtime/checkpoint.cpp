@@ -11,6 +11,7 @@
 #include <array>
 #include <csignal>
 
+#include "sys/scope_exit.h"
 #include "worker/cpython/guest.h"
 #include "worker/cpython/thread_states.h"
 #include "worker/runtime/checkpoint/copy_ahead.h"
@@ -46,20 +47,11 @@ py::Ref despite_errors(const Action& action) {
 
 // A signal would make the gate ask twice for a fork that is permitted once. The call is raw, since
 // glibc's would unblock the signal that parks threads.
-class SignalsBlocked {
- public:
-  SignalsBlocked() { set(UINT64_MAX, &previous_); }
-  SignalsBlocked(const SignalsBlocked&) = delete;
-  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
-  ~SignalsBlocked() { set(previous_, nullptr); }
-
- private:
-  static void set(std::uint64_t mask, std::uint64_t* previous) {
-    ::syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, previous, sizeof mask);
-  }
-
-  std::uint64_t previous_ = 0;
-};
+std::uint64_t exchange_signal_mask(std::uint64_t mask) {
+  std::uint64_t previous = 0;
+  ::syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, &previous, sizeof mask);
+  return previous;
+}
 
 PyObject* loaded_module(PyObject* name) { return PyDict_GetItem(PyImport_GetModuleDict(), name); }
 
@@ -122,13 +114,13 @@ class Attempt {
   }
 
   // An exact copy, of which neither the code nor its libraries need ever know.
-  std::optional<wire::Promotion> fork_all(ParkedThreads& threads,
-                                          const std::function<void()>& in_pause) {
+  std::optional<Resumption> fork_all(ParkedThreads& threads,
+                                     const std::function<void()>& in_pause) {
     if (threads.count() > 0) handover_.threads = &threads;
     // A child that sends no signal as it ends is passed over by the code's own wait().
     const int exit_signal = state.has_processes ? 0 : SIGCHLD;
-    const auto promotion = fork([&] { return threads.fork(exit_signal); }, 0);
-    if (promotion) return promotion;
+    const auto resumption = fork([&] { return threads.fork(exit_signal); }, 0);
+    if (resumption) return resumption;
     if (threads.were_all_blocked()) in_pause();
     copy_ahead(handover_.map, kChannelFd);
     if (threads.count() > 0) await_request_or_thaw();
@@ -136,23 +128,23 @@ class Attempt {
   }
 
   // Python's fork protocol puts the locks of the `lost` threads in order.
-  std::optional<wire::Promotion> fork_main_thread(std::uint64_t lost) {
+  std::optional<Resumption> fork_main_thread(std::uint64_t lost) {
     if (lost == 0) return fork(::fork, 0);
     // What that protocol loses is noted here: Python that ran in the copy any earlier would hand
     // the GIL to a lost thread.
     const py::Ref restore = despite_errors(
         [] { return guest_function("compat.resuming", "prepare_for_lost_threads")(); });
     run_hooks(PyOS_BeforeFork);
-    const auto promotion = fork(::fork, lost, [] { run_hooks(PyOS_AfterFork_Parent); });
-    if (!promotion) return std::nullopt;
+    const auto resumption = fork(::fork, lost, [] { run_hooks(PyOS_AfterFork_Parent); });
+    if (!resumption) return std::nullopt;
     run_hooks(PyOS_AfterFork_Child);
     if (restore) despite_errors(restore);
-    return promotion;
+    return resumption;
   }
 
  private:
   template <class Fork>
-  std::optional<wire::Promotion> fork(
+  std::optional<Resumption> fork(
       Fork make_copy, std::uint64_t lost_threads, void (*in_parent)() = [] {}) {
     if (map_file_) handover_.map = read_memory_map(map_file_.get());
     map_file_.reset();
@@ -161,10 +153,14 @@ class Attempt {
     pid_t child = 0;
     int error = 0;
     {
-      const SignalsBlocked blocked;
-      const CheckpointFork marked;
+      const std::uint64_t mask = exchange_signal_mask(UINT64_MAX);
+      mark_forks_as_checkpoints(true);
+      const sys::ScopeExit undo([mask] {
+        mark_forks_as_checkpoints(false);
+        exchange_signal_mask(mask);
+      });
       child = make_copy();
-      if (child == 0) return stand_by(handover_);
+      if (child == 0) return Resumption{stand_by(handover_), lost_threads > 0};
       if (child < 0) error = errno;
     }
     in_parent();
@@ -182,9 +178,7 @@ class Attempt {
 std::optional<Resumption> take_main_thread_checkpoint() {
   state.process.standbys.reserve(state.process.standbys.size() + 1);
   const std::uint64_t lost = count_other_threads().value_or(cpython::count_other_thread_states());
-  const auto promotion = Attempt(lost > 0).fork_main_thread(lost);
-  if (!promotion) return std::nullopt;
-  return Resumption{*promotion, lost > 0};
+  return Attempt(lost > 0).fork_main_thread(lost);
 }
 
 std::optional<Resumption> take_checkpoint(const std::function<void()>& in_pause) {
@@ -193,19 +187,16 @@ std::optional<Resumption> take_checkpoint(const std::function<void()>& in_pause)
   const std::uint64_t python_threads = cpython::count_other_thread_states();
   const bool has_threads = count_other_threads().value_or(python_threads) > 0;
   Attempt attempt(has_threads);
-  std::optional<wire::Promotion> promotion;
+  std::optional<Resumption> resumption;
   bool kept_threads = false;
   {
     ParkedThreads threads(has_threads);
     kept_threads = threads.succeeded();
-    if (kept_threads) promotion = attempt.fork_all(threads, in_pause);
+    if (kept_threads) resumption = attempt.fork_all(threads, in_pause);
   }
   if (kept_threads) {
-    if (!promotion) return std::nullopt;
-    if (has_threads) {
-      cpython::adopt_thread_states(worker, kernel_id_of);
-    }
-    return Resumption{*promotion};
+    if (resumption && has_threads) cpython::adopt_thread_states(worker, kernel_id_of);
+    return resumption;
   }
   // Python can be told that its threads have gone. A library would wait for its own for ever.
   const std::uint64_t lost = count_other_threads().value_or(python_threads);
@@ -213,9 +204,7 @@ std::optional<Resumption> take_checkpoint(const std::function<void()>& in_pause)
     report_fork(-1, wire::kThreadsNotParked, lost);
     return std::nullopt;
   }
-  promotion = attempt.fork_main_thread(lost);
-  if (!promotion) return std::nullopt;
-  return Resumption{*promotion, lost > 0};
+  return attempt.fork_main_thread(lost);
 }
 
 }  // namespace stepbox::worker

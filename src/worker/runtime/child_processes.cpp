@@ -67,8 +67,7 @@ void break_pipe(const PipeEnd& end) {
 
 void unlink_forked_children() { ::pthread_atfork(nullptr, nullptr, drop_link); }
 
-CheckpointFork::CheckpointFork() { is_checkpoint = true; }
-CheckpointFork::~CheckpointFork() { is_checkpoint = false; }
+void mark_forks_as_checkpoints(bool marked) { is_checkpoint = marked; }
 
 void before_checkpoint() { tell_python("note_return_codes"); }
 void after_promotion() { tell_python("mark_children_gone"); }

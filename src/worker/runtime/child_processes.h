@@ -6,14 +6,8 @@ namespace stepbox::worker {
 // In a new worker: a child that the code forks will hold no link to the host.
 void unlink_forked_children();
 
-// Marks the forks that are made meanwhile as checkpoints, which keep the link.
-class CheckpointFork {
- public:
-  CheckpointFork();
-  CheckpointFork(const CheckpointFork&) = delete;
-  CheckpointFork& operator=(const CheckpointFork&) = delete;
-  ~CheckpointFork();
-};
+// A checkpoint's fork keeps the link.
+void mark_forks_as_checkpoints(bool marked);
 
 // These keep the code's Popen objects true across a rollback or a fork.
 void before_checkpoint();

@@ -5,32 +5,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "sys/fd.h"
+#include "sys/packets.h"
 #include "wire/file_repair.h"
 
 namespace stepbox::worker {
 namespace {
 
 using wire::FileRepair;
-
-sys::Fd receive_list(int control) {
-  char byte = 0;
-  iovec content{&byte, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> room{};
-  msghdr message{.msg_iov = &content,
-                 .msg_iovlen = 1,
-                 .msg_control = room.data(),
-                 .msg_controllen = room.size()};
-  if (::recvmsg(control, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC) <= 0) return {};
-  const cmsghdr* header = CMSG_FIRSTHDR(&message);
-  // To go on without the list would let stale state write.
-  if (header == nullptr) ::_exit(1);
-  int fd = -1;
-  std::memcpy(&fd, CMSG_DATA(header), sizeof fd);
-  return sys::Fd(fd);
-}
 
 bool map_again(const FileRepair& repair, int fd, int sharing) {
   return ::mmap(reinterpret_cast<void*>(repair.address), repair.length,
@@ -65,8 +47,12 @@ void repair_descriptor(const FileRepair& repair) {
 }  // namespace
 
 void repair_files(int control) {
-  const sys::Fd list = receive_list(control);
-  if (!list) return;
+  std::byte filler[1];
+  const sys::Packet packet = sys::receive_packet(control, filler, 1, MSG_DONTWAIT);
+  if (packet.size <= 0) return;
+  const sys::Fd& list = packet.fds[0];
+  // To go on without the list would let stale state write.
+  if (!list) ::_exit(1);
   FileRepair repair;
   for (off_t at = 0; ::pread(list.get(), &repair, sizeof repair, at) == sizeof repair;
        at += sizeof repair) {

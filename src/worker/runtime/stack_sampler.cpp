@@ -10,7 +10,6 @@
 #include <csetjmp>
 #include <csignal>
 #include <cstdlib>
-#include <string_view>
 
 #include "sys/fd.h"
 #include "worker/cpython/frames.h"
@@ -219,8 +218,7 @@ std::uint32_t step_of(const PyCodeObject* code) noexcept {
     return script_step;
   }
   if (!PyUnicode_IS_ASCII(filename)) return 0;
-  std::string_view name(static_cast<const char*>(PyUnicode_DATA(filename)),
-                        static_cast<std::size_t>(PyUnicode_GET_LENGTH(filename)));
+  std::string_view name = py::ascii_view(filename);
   if (!name.starts_with(kStepFilePrefix)) return 0;
   name.remove_prefix(kStepFilePrefix.size());
   std::uint32_t step = 0;

@@ -2,7 +2,6 @@
 
 #include "values/python.h"
 
-#include <dirent.h>
 #include <dlfcn.h>
 #include <link.h>
 #include <sched.h>
@@ -11,12 +10,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstdlib>
-#include <memory>
 #include <vector>
 
 #include "stepbox/limits.h"
+#include "sys/proc_files.h"
+#include "sys/tree.h"
 #include "worker/runtime/pool_size.h"
 
 namespace stepbox::worker::thread_pools {
@@ -56,23 +55,15 @@ struct {
   std::uint64_t size = 1;
 } pools;
 
-using File = std::unique_ptr<std::FILE, decltype([](std::FILE* file) { std::fclose(file); })>;
-
-std::string first_line(const std::string& path) {
-  std::array<char, 64> line{};
-  const File file(std::fopen(path.c_str(), "re"));
-  return file && std::fgets(line.data(), line.size(), file.get()) != nullptr ? line.data() : "";
-}
-
 // A container's quota counts too: more threads than that only wait for each other.
 std::uint64_t count_cores() {
   std::array<cpu_set_t, 8> allowed{};
   if (::sched_getaffinity(0, sizeof allowed, allowed.data()) != 0) return 1;
   const auto cores = static_cast<std::uint64_t>(CPU_COUNT_S(sizeof allowed, allowed.data()));
-  std::string quota_and_period = first_line("/sys/fs/cgroup/cpu.max");
+  std::string quota_and_period = sys::read_small_file("/sys/fs/cgroup/cpu.max");
   if (quota_and_period.empty()) {
-    quota_and_period = first_line("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") +
-                       first_line("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
+    quota_and_period = sys::read_small_file("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") +
+                       sys::read_small_file("/sys/fs/cgroup/cpu/cpu.cfs_period_us");
   }
   char* rest = nullptr;
   const long quota = std::strtol(quota_and_period.c_str(), &rest, 10);
@@ -137,15 +128,12 @@ void resize(std::uint64_t size) {
 
 // jemalloc, which pyarrow and polars bring, does without its background threads after a fork.
 bool has_thread_that_a_worker_would_miss() {
-  const std::unique_ptr<DIR, decltype([](DIR* folder) { ::closedir(folder); })> tasks(
-      ::opendir("/proc/self/task"));
-  while (const dirent* entry = tasks ? ::readdir(tasks.get()) : nullptr) {
-    const std::string id = entry->d_name;
-    if (id.starts_with('.') || id == std::to_string(::getpid())) continue;
-    const std::string name = first_line("/proc/self/task/" + id + "/comm");
-    if (!name.empty() && !name.starts_with("jemalloc")) return true;
-  }
-  return false;
+  bool found = false;
+  sys::for_each_name("/proc/self/task", [&](const std::string& id) {
+    const std::string name = sys::read_small_file("/proc/self/task/" + id + "/comm");
+    found |= id != std::to_string(::getpid()) && !name.empty() && !name.starts_with("jemalloc");
+  });
+  return found;
 }
 
 }  // namespace

@@ -21,22 +21,6 @@ PyObject* can_display(PyObject* /*module*/, PyObject* /*unused*/) {
   return py::entry_point([] { return boolean(is_open(Session::current())); });
 }
 
-// Nothing more is printed until the host has noted the output's place in stdout.
-void send_and_wait(Channel& channel, const wire::Display& message, const wire::SharedBuffer& body) {
-  std::optional<std::uint64_t> id;
-  for (;;) {
-    {
-      const WithoutGil unlocked;
-      if (!id) id = channel.send_display(message, body);
-      if (channel.await_reply(*id)) return;
-    }
-    if (PyErr_CheckSignals() < 0) {
-      channel.forget_call(*id);
-      throw py::Error();
-    }
-  }
-}
-
 PyObject* send_display(PyObject* /*module*/, PyObject* arguments) {
   return py::entry_point([&] {
     const Session& session = Session::current();
@@ -66,7 +50,9 @@ PyObject* send_display(PyObject* /*module*/, PyObject* arguments) {
       body.append(bytes_of(content));
     });
     if (body.size() > session.max_value_size()) return boolean(false);
-    send_and_wait(*session.channel, message, wire::share(std::move(body)));
+    // Nothing more is printed until the host has noted the output's place in stdout.
+    const wire::SharedBuffer shared = wire::share(std::move(body));
+    session.await_reply([&] { return session.channel->send_display(message, shared); });
     return boolean(true);
   });
 }

@@ -94,8 +94,7 @@ PyObject* flush_output_bytes(PyObject* file, PyObject* /*unused*/) {
 
 std::optional<std::string_view> ascii_of(PyObject* text) {
   if (!PyUnicode_CheckExact(text) || !PyUnicode_IS_COMPACT_ASCII(text)) return std::nullopt;
-  return std::string_view(static_cast<const char*>(PyUnicode_DATA(text)),
-                          static_cast<std::size_t>(PyUnicode_GET_LENGTH(text)));
+  return py::ascii_view(text);
 }
 
 bool append_text(PyObject* text) {
@@ -105,9 +104,7 @@ bool append_text(PyObject* text) {
     PyErr_Clear();  // The stream's own method deals with it.
     return false;
   }
-  const py::Ref owned = py::Ref::own(encoded);
-  return print_buffer::append(
-      {PyBytes_AS_STRING(encoded), static_cast<std::size_t>(PyBytes_GET_SIZE(encoded))});
+  return print_buffer::append(py::bytes_view(py::Ref::own(encoded).get()));
 }
 
 // A stream does not tell how it translates newlines, or whether it holds text back. It is fit once

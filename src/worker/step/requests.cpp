@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "wire/checkpoint_scope.h"
+#include "wire/messages.h"
 #include "worker/cpython/guest.h"
 #include "worker/guards/guards.h"
 #include "worker/guards/state.h"
@@ -20,8 +20,8 @@
 #include "worker/step/failure.h"
 #include "worker/step/prefault.h"
 #include "worker/step/script.h"
-#include "worker/step/standard_input.h"
 #include "worker/step/step.h"
+#include "worker/step/streams.h"
 #include "worker/step/tools.h"
 
 namespace stepbox::worker {

@@ -1,5 +1,6 @@
 #include "worker/step/streams.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
@@ -41,8 +42,15 @@ bool swallows_output(PyObject* stream) {
   return fd != STDOUT_FILENO && fd != STDERR_FILENO;
 }
 
-}  // namespace
+void put_in_place(sys::Fd file) {
+  if (file.get() == STDIN_FILENO) {
+    ::fcntl(file.release(), F_SETFD, 0);
+  } else {
+    ::dup2(file.get(), STDIN_FILENO);
+  }
+}
 
+// Closed, or detached from its buffer. False for a class of the code's own.
 bool is_unusable(PyObject* stream) {
   static PyObject* const name = PyUnicode_InternFromString("closed");
   if (!is_builtin(stream)) return false;
@@ -51,6 +59,8 @@ bool is_unusable(PyObject* stream) {
   Py_XDECREF(closed);
   return closed != Py_False;
 }
+
+}  // namespace
 
 void install_streams() {
   install_printing();
@@ -86,6 +96,27 @@ std::vector<std::string> settle_streams() {
     }
   }
   return warnings;
+}
+
+void attach_input(sys::Fd file) {
+  if (!file) {
+    errno = EMFILE;
+    PyErr_SetFromErrnoWithFilename(PyExc_OSError, "<stdin>");
+    throw py::Error();
+  }
+  // First, since dropping a stream that an earlier step put there may close the descriptor.
+  const py::Ref original = py::Ref::borrow(PySys_GetObject("__stdin__"));
+  if (PySys_GetObject("stdin") != original.get()) {
+    py::check(PySys_SetObject("stdin", original.get()));
+  }
+  put_in_place(std::move(file));
+  if (!original || is_unusable(original.get())) guest_function("step.streams", "open_input")();
+}
+
+void detach_input() {
+  ::close(STDIN_FILENO);
+  put_in_place(sys::Fd(::open("/dev/null", O_RDONLY)));
+  guest_function("step.streams", "drop_unread_input")();
 }
 
 }  // namespace stepbox::worker

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "sys/fd.h"
+
 namespace stepbox::worker {
 
 // Once, in the template.
@@ -15,7 +17,10 @@ void install_streams();
 // that was left closed is replaced.
 std::vector<std::string> settle_streams();
 
-// Closed, or detached from its buffer. False for a class of the code's own.
-bool is_unusable(PyObject* stream);
+// These two set descriptor 0 and sys.stdin for one step. Otherwise the descriptor is /dev/null.
+// Throws py::Error if `file` is empty, as when the worker had no descriptor to spare for it.
+void attach_input(sys::Fd file);
+// Drops what the step has left unread.
+void detach_input();
 
 }  // namespace stepbox::worker

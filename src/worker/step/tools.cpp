@@ -1,9 +1,5 @@
 #include "worker/step/tools.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-
 #include "worker/cpython/guest.h"
 #include "worker/runtime/descriptors.h"
 #include "worker/runtime/state.h"
@@ -77,23 +73,6 @@ struct Call {
   wire::SharedBuffer body;
 };
 
-// Sends the call if there is one, and waits for the reply.
-wire::Frame exchange(Channel& channel, Call* call, std::uint64_t id) {
-  const bool concurrent = !on_main_thread();
-  for (;;) {
-    {
-      const WithoutGil unlocked;
-      if (call != nullptr) id = channel.send_call(std::move(call->name), concurrent, call->body);
-      call = nullptr;
-      if (auto reply = channel.await_reply(id)) return std::move(*reply);
-    }
-    if (PyErr_CheckSignals() < 0) {
-      channel.forget_call(id);
-      throw py::Error();
-    }
-  }
-}
-
 Ref value_of(const Session& session, const wire::Frame& reply) {
   const wire::ToolOutcome outcome = reply.as<wire::ToolReply>().outcome;
   if (outcome == wire::ToolOutcome::kFailed || outcome == wire::ToolOutcome::kTimedOut) {
@@ -116,7 +95,10 @@ PyObject* call_tool(PyObject* /*module*/, PyObject* const* arguments, Py_ssize_t
   return py::entry_point([&] {
     const Session& session = Session::current();
     Call call(session, arguments, count);
-    return value_of(session, exchange(*session.channel, &call, 0));
+    const auto send = [&] {
+      return session.channel->send_call(std::move(call.name), !on_main_thread(), call.body);
+    };
+    return value_of(session, session.await_reply(send));
   });
 }
 
@@ -145,7 +127,7 @@ PyObject* answered_calls(PyObject* /*module*/, PyObject* /*unused*/) {
 PyObject* finish_call(PyObject* /*module*/, PyObject* id) {
   return py::entry_point([&] {
     const Session& session = Session::current();
-    return value_of(session, exchange(*session.channel, nullptr, call_id(id)));
+    return value_of(session, session.await_reply([number = call_id(id)] { return number; }));
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "sys/scope_exit.h"
 #include "worker/cpython/guest.h"
 #include "worker/cpython/versions.h"
 
@@ -14,16 +15,7 @@ PyTypeObject* node_base = nullptr;
 
 // CPython's compiler accepts three times the depth that its conversion from `ast` objects does.
 // Without more room, a long chain of `+` or `elif` would compile from text but not from a tree.
-class DepthAllowance {
- public:
-  DepthAllowance() { cpython::add_recursion_room(kExtra); }
-  DepthAllowance(const DepthAllowance&) = delete;
-  DepthAllowance& operator=(const DepthAllowance&) = delete;
-  ~DepthAllowance() { cpython::add_recursion_room(-kExtra); }
-
- private:
-  static constexpr int kExtra = 3000;
-};
+constexpr int kExtraDepth = 3000;
 
 py::Ref compile_object(const py::Ref& object, const Source& source, int more_flags) {
   const char* mode = source.start == Py_file_input   ? "exec"
@@ -108,10 +100,7 @@ std::vector<const Node*> Node::all(std::string_view name) const {
   return found;
 }
 
-std::string Node::text(const char* name) const {
-  const py::Ref value = get(name);
-  return PyUnicode_Check(value.get()) ? py::utf8(value.get()) : std::string();
-}
+std::string Node::text(const char* name) const { return text_of(get(name).get()); }
 
 std::string_view Node::type_of(const char* name) const { return Py_TYPE(get(name).get())->tp_name; }
 
@@ -144,10 +133,7 @@ py::Ref Source::compile() const {
   return compile_object(text, *this, 0);
 }
 
-Tree::Tree(Source source)
-    : source_(std::move(source)),
-      module_(py::Ref::borrow(ast_module)),
-      embedded_(py::Ref::own(PyDict_New())) {
+Tree::Tree(Source source) : source_(std::move(source)), embedded_(py::Ref::own(PyDict_New())) {
   // Where building `ast` objects would overflow the stack, the compiler checks the depth first.
   if (!cpython::kAstChecksDepth && PySequence_Check(source_.text.get()) != 0 &&
       PyObject_Length(source_.text.get()) > 10'000) {
@@ -190,11 +176,12 @@ void Tree::index(const py::Ref& root) {
   }
 }
 
-py::Ref Tree::make(const char* type) const { return module_.attribute(type)(); }
+py::Ref Tree::make(const char* type) const { return py::Ref::borrow(ast_module).attribute(type)(); }
 
 py::Ref Tree::make(const char* type, const Node& at, std::initializer_list<py::Ref> fields) const {
   const py::Ref arguments = py::Ref::own(PyList_AsTuple(list_of(fields).get()));
-  py::Ref node = py::Ref::own(PyObject_CallObject(module_.attribute(type).get(), arguments.get()));
+  py::Ref node = py::Ref::own(
+      PyObject_CallObject(py::Ref::borrow(ast_module).attribute(type).get(), arguments.get()));
   for (const char* name : {"lineno", "col_offset", "end_lineno", "end_col_offset"}) {
     set_field(node, name, at.get(name));
   }
@@ -227,7 +214,8 @@ py::Ref Tree::with_embedded(const py::Ref& code) const {
 }
 
 py::Ref Tree::compile() const {
-  const DepthAllowance allowance;
+  cpython::add_recursion_room(kExtraDepth);
+  const sys::ScopeExit take_back([] { cpython::add_recursion_room(-kExtraDepth); });
   const py::Ref code = compile_object(root().object, source_, 0);
   return PyDict_GET_SIZE(embedded_.get()) == 0 ? code : with_embedded(code);
 }

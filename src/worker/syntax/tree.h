@@ -74,7 +74,6 @@ class Tree {
   py::Ref with_embedded(const py::Ref& code) const;
 
   Source source_;
-  py::Ref module_;
   py::Ref embedded_;  // From placeholder to object.
   std::deque<Node> nodes_;
 };

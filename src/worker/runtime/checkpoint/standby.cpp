@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <optional>
-#include <vector>
 
 #include "sys/packets.h"
 #include "worker/runtime/checkpoint/inheritance.h"
@@ -86,8 +85,7 @@ sys::Fd ask_host_for_memory_map() {
     room.emplace();
     line = send_with_return_line({wire::NoticeKind::kNeedsMemoryMap});
   }
-  std::vector<sys::Fd> answer = sys::receive_descriptors(line.get());
-  return answer.empty() ? sys::Fd() : std::move(answer.front());
+  return std::move(sys::receive_descriptors(line.get())[0]);
 }
 
 }  // namespace stepbox::worker
