@@ -105,6 +105,8 @@ class Argument:
 
 @dataclass(frozen=True)
 class Schema:
+    """Needs a docstring: Python 3.10 would make one, and fail on the default of `returns`."""
+
     arguments: Sequence[Argument]
     is_open: bool = False
     """Whether the tool also takes arguments that its schema does not name."""
