@@ -220,7 +220,7 @@ Session::Forked Session::fork_to_read() {
 }
 
 Session::Forked Session::fork_with(SessionSettings settings, bool is_disposable) {
-  const auto child =
+  auto child =
       own(new Session(pool_, std::move(settings), workspace_, worker_.monitor().disk_origin()));
   const auto in_use = child->use();
   child->state_ = state_;
