@@ -185,7 +185,14 @@ using Uncompiled = Bare<FrameType::kUncompiled>;
 inline constexpr std::byte kCompilerOrder{1};
 
 // The kinds that the worker may claim. All others are the host's to find.
-enum class FailureKind : std::uint8_t { kSyntax, kException, kPolicy, kIntSize, kLast = kIntSize };
+enum class FailureKind : std::uint8_t {
+  kSyntax,
+  kException,
+  kPolicy,
+  kIntSize,
+  kRefused,  // An exception that confinement caused.
+  kLast = kRefused
+};
 
 inline constexpr std::size_t kMaxStackFrames = 100;
 inline constexpr std::size_t kMaxFrameText = 300;

@@ -83,6 +83,8 @@ def test_a_stop_has_the_frames_at_which_the_code_stood():
         ("n = 999\n2**n", {"int_bits": 100}, "int_size"),
         ("import os\nos.abort()", {}, "died"),
         ("def", {}, "syntax"),
+        ("import os\nos.listdir('/')", {}, "refused"),
+        ("raise PermissionError(13, 'Permission denied', '/')", {}, "exception"),
     ],
 )
 def test_an_error_names_its_cause_and_the_limit_that_was_reached(code, limits, cause):

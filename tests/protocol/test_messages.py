@@ -115,7 +115,7 @@ def test_a_second_answer_is_not_taken_for_the_next_steps(victim):
 
 
 @pytest.mark.parametrize(
-    "changes", ["failure=failure(kind=4)", "failure=failure(line=2**32)", "is_final_answer=1"]
+    "changes", ["failure=failure(kind=5)", "failure=failure(line=2**32)", "is_final_answer=1"]
 )
 def test_an_answer_with_a_field_out_of_range_ends_the_step(victim, changes):
     victim.loses_step(f"instead_of_done(lambda real: done(real, {changes}))")

@@ -170,6 +170,7 @@ void ActiveRequest::gather_warnings(const wire::Done& done) {
     // Libraries and programs reword a refusal, so their exception gets the true reason added.
     if (error && error->kind == "exception") {
       add_remark(*error, refusal);
+      if (error->type == "PermissionError") error->cause = "refused";
     } else {
       warnings.push_back({"connection_refused", std::move(refusal)});
     }

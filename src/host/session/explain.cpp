@@ -229,10 +229,10 @@ std::string signal_name(int number) {
 }  // namespace
 
 Draft describe_failure(const wire::Failure& failure) {
-  static constexpr std::array kKinds{"syntax", "exception", "policy", "int_size"};
+  static constexpr std::array kKinds{"syntax", "exception", "policy", "int_size", "exception"};
   Draft draft{.advice = valid_utf8(failure.advice), .ran = failure.ran};
   draft.error.kind = kKinds.at(static_cast<std::size_t>(failure.kind));
-  draft.error.cause = draft.error.kind;
+  draft.error.cause = failure.kind == wire::FailureKind::kRefused ? "refused" : draft.error.kind;
   if (failure.kind == wire::FailureKind::kIntSize) draft.error.limit = "int_bits";
   const auto text = [](std::string_view raw) {
     return valid_utf8(raw.substr(0, wire::kMaxFrameText));

@@ -76,6 +76,9 @@ wire::Failure describe_exception(const py::Ref& exception, PyObject* filename) {
     failure.line = line_at(parts, 0);
     failure.traceback = text_at(parts, 1);
     failure.advice = text_at(parts, 2);
+    if (failure.kind == wire::FailureKind::kException && item(parts, 3).get() == Py_True) {
+      failure.kind = wire::FailureKind::kRefused;
+    }
     const py::Ref frames = guest_function("step.errors", "own_frames")(exception);
     for (Py_ssize_t i = 0; i < py::check(PySequence_Size(frames.get())); ++i) {
       const py::Ref frame = item(frames, i);

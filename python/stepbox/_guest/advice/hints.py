@@ -20,15 +20,15 @@ _PIP = re.compile(r"\s*[!%](python3? -m )?pip")
 _NO_MEMORY = "Work on the data in pieces, or delete variables that are no longer needed."
 
 
-def for_error(error: BaseException, line: str) -> str:
-    """`line` is the source of the step's line that failed."""
+def for_error(error: BaseException, line: str) -> tuple[str, bool]:
+    """The advice, and whether confinement caused the error. `line` is the failed line's source."""
     try:
         refusal = refusals.explain(error)
         if refusal and _PIP.match(line) and not startup.confinement.processes:
-            return _NO_PIP
-        return refusal or _by_type(error, line.strip())
+            return _NO_PIP, True
+        return refusal or _by_type(error, line.strip()), bool(refusal)
     except Exception:  # The code's objects can do anything, and the traceback matters more.
-        return ""
+        return "", False
 
 
 def _by_type(error: BaseException, line: str) -> str:

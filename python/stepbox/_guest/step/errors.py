@@ -21,8 +21,8 @@ _SHOWN_FRAMES = 1000
 _LIBRARIES = tuple(os.path.dirname(path) + os.sep for path in (os.__file__, stepbox.__file__))
 
 
-def describe(error: BaseException, filename: str | None) -> tuple[int, str, str]:
-    """The line in the step named `filename` (or 0), the traceback, and advice."""
+def describe(error: BaseException, filename: str | None) -> tuple[int, str, str, bool]:
+    """The line in the step named `filename` (or 0), traceback, advice, and if it was refused."""
     frames = list(traceback.walk_tb(error.__traceback__))
     lines = [line for frame, line in frames if frame.f_code.co_filename == filename and line]
     if isinstance(error, SyntaxError) and filename and error.filename == filename:
@@ -33,8 +33,9 @@ def describe(error: BaseException, filename: str | None) -> tuple[int, str, str]
         sources.restore(name)
     number = max(lines[-1], 0) if lines else 0
     line = sources.line(filename, number) if filename else ""
-    advice = hints.for_error(error, line)  # First, since formatting may make calls that fail.
-    return number, _format(error), advice
+    # Advice comes first, since formatting may make calls that fail.
+    advice, was_refused = hints.for_error(error, line)
+    return number, _format(error), advice, was_refused
 
 
 def own_frames(error: BaseException) -> list[tuple[str, int, str, str]]:

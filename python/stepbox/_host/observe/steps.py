@@ -181,7 +181,7 @@ def _failure_events(step: events.Step, result: Result) -> Iterator[events.Event]
         yield events.LimitHit(step=step, error=error)
     elif error.kind == "crash":
         yield events.Crashed(step=step, error=error)
-    elif error.kind == "policy" or error.type == "PermissionError":
+    elif error.kind == "policy" or error.cause == "refused":
         yield events.Refused(step=step, error=error)
     if result.state == "rolled_back":
         yield events.RolledBack(step=step, error=error)
