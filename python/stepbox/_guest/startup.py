@@ -7,9 +7,9 @@ import gc
 import os
 import sys
 
+from stepbox._guest import warning_places  # noqa: F401 (it installs itself)
 from stepbox._guest.compat.versions import MAIN_HAS_ANNOTATIONS
 from stepbox._guest.grants import library_paths
-from stepbox._guest.step import warning_places  # noqa: F401 (it installs itself)
 
 # What most steps import, and what describing an error, saving and loading need. A pool's first
 # session may start without them, so none may change how the code runs.
