@@ -1,7 +1,5 @@
 """A row's optional fields. Files may use these names for other things, so a misfit only warns."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from stepbox import Limits

@@ -1,7 +1,5 @@
 """One run of a batch: what is left to do, and doing it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import closing
 from functools import partial

@@ -1,7 +1,5 @@
 """The progress bar."""
 
-from __future__ import annotations
-
 import os
 import threading
 import time

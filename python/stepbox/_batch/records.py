@@ -1,7 +1,5 @@
 """One line of the output. tests/batch/format-1 holds a sample that every release must open."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from typing import Any, NamedTuple, TypeAlias

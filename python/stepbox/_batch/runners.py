@@ -1,7 +1,5 @@
 """Where rows run: on this machine, or on a Ray cluster."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Running one row, here or in a Ray actor."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from stepbox import Error, Limits, Policy, Pool, Result, StepError, Usage

@@ -1,7 +1,5 @@
 """The output file: never shared with another run, and never shortened without being asked."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import stat

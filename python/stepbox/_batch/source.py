@@ -1,7 +1,5 @@
 """The input file, as numbered lines."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

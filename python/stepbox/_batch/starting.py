@@ -1,7 +1,5 @@
 """A pool that starts while the command still loads its other parts and reads its input."""
 
-from __future__ import annotations
-
 import os
 import resource
 import threading

@@ -1,7 +1,5 @@
 """Counting results, for the progress bar and the summary."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 from stepbox._batch.records import BAD_INPUT, LOST, Record

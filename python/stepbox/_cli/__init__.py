@@ -1,7 +1,5 @@
 """The `stepbox` command. docs/reference/cli.md is its manual."""
 
-from __future__ import annotations
-
 import argparse
 import importlib
 import os

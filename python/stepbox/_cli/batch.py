@@ -1,7 +1,5 @@
 """stepbox batch"""
 
-from __future__ import annotations
-
 import argparse
 import gc
 import sys

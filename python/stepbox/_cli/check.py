@@ -1,7 +1,5 @@
 """stepbox check"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

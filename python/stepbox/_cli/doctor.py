@@ -1,7 +1,5 @@
 """stepbox doctor"""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -1,7 +1,5 @@
 """Saving the pictures that steps make."""
 
-from __future__ import annotations
-
 import itertools
 import os
 

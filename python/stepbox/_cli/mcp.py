@@ -1,7 +1,5 @@
 """stepbox mcp"""
 
-from __future__ import annotations
-
 import argparse
 import logging
 

@@ -3,8 +3,6 @@
 A probe returns what got through, so nothing means that the protection held.
 """
 
-from __future__ import annotations
-
 import select
 import socket
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """stepbox repl"""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import codeop

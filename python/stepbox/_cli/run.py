@@ -1,7 +1,5 @@
 """stepbox run"""
 
-from __future__ import annotations
-
 import argparse
 
 from stepbox._cli.images import ImageFolder

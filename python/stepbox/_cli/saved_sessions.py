@@ -1,7 +1,5 @@
 """--load and --save, for the commands that have one session."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os

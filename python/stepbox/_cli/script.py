@@ -1,7 +1,5 @@
 """stepbox run --script"""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import os

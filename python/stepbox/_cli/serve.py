@@ -1,7 +1,5 @@
 """stepbox serve"""
 
-from __future__ import annotations
-
 import argparse
 import logging
 import os

@@ -1,7 +1,5 @@
 """The steps on a command line, with files read as `python` reads them."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Sequence
 from importlib.util import decode_source

@@ -1,7 +1,5 @@
 """Showing the code's text so that it stays text."""
 
-from __future__ import annotations
-
 import re
 import sys
 from enum import IntEnum

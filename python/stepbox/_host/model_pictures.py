@@ -1,7 +1,5 @@
 """Which of a step's pictures a model is sent."""
 
-from __future__ import annotations
-
 from stepbox._model.result import Result
 from stepbox._values.model_pictures import MAX_COUNT, fits
 

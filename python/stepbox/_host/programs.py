@@ -1,7 +1,5 @@
 """Many programs, each in a session of its own."""
 
-from __future__ import annotations
-
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator

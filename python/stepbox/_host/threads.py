@@ -4,8 +4,6 @@ concurrent.futures will not do: it joins its threads at exit, so a tool that nev
 input that blocks, would keep the program from ending.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 import time

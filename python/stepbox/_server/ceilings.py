@@ -1,7 +1,5 @@
 """The limits and the policy that no client can pass."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from stepbox._model.limits import Limits

@@ -1,7 +1,5 @@
 """Runs stateless HTTP requests a few at a time, and lets the rest wait."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """MCP over streamable HTTP."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from collections.abc import AsyncIterator

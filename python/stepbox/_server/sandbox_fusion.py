@@ -1,7 +1,5 @@
 """SandboxFusion's /run_code and /run_jupyter, for Python. Each request has a session of its own."""
 
-from __future__ import annotations
-
 import base64
 import json
 import signal

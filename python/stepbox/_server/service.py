@@ -1,7 +1,5 @@
 """What all of a server's routes share."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """The WebSocket of `stepbox.connect`: one session a connection (docs/reference/protocol.md)."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import threading

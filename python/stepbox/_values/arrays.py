@@ -1,7 +1,5 @@
 """numpy's arrays, scalars and dtypes. Arrays of numbers use the tags of RFC 8746."""
 
-from __future__ import annotations
-
 import math
 import re
 from functools import lru_cache, partial

@@ -1,7 +1,5 @@
 """pandas columns that pyarrow stores. The host reads no Arrow file or stream for the worker."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

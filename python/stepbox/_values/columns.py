@@ -1,7 +1,5 @@
 """What pandas columns are made of: extension arrays, their dtypes and their scalars."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Ranges, the containers of `collections`, and subclasses of the built-in types."""
 
-from __future__ import annotations
-
 import builtins
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
 from functools import lru_cache

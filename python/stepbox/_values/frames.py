@@ -1,7 +1,5 @@
 """pandas' DataFrames, Series and indexes."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from typing import Any

@@ -1,7 +1,5 @@
 """UUIDs, paths and IP addresses."""
 
-from __future__ import annotations
-
 import ipaddress
 from pathlib import PosixPath, PurePosixPath, PureWindowsPath
 from typing import Any

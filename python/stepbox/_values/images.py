@@ -1,7 +1,5 @@
 """Pillow's images, as raw pixels: the host decodes no image format for the worker."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from PIL import Image

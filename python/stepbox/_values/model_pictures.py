@@ -1,7 +1,5 @@
 """Which pictures the APIs of models accept. One that they refuse fails the whole request."""
 
-from __future__ import annotations
-
 MAX_SIDE = 2000
 # 5 MB once it is in base64.
 MAX_BYTES = 3_750_000

@@ -1,7 +1,5 @@
 """Decimal and Fraction. Making either from large integers is quadratic, so size is bounded."""
 
-from __future__ import annotations
-
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any

@@ -1,7 +1,5 @@
 """Any value as strict JSON data, for logs and for programs that read results."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Iterable
 from typing import Any

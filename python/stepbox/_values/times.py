@@ -1,7 +1,5 @@
 """Dates, times and zones."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -4,8 +4,6 @@ pandas 2 takes Paris from pytz and Paris from zoneinfo for different dtypes, so 
 had changed library would no longer concatenate or merge with the one that it was copied from.
 """
 
-from __future__ import annotations
-
 from datetime import timedelta, timezone, tzinfo
 from typing import Any
 

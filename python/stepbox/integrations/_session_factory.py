@@ -1,7 +1,5 @@
 """Opens and describes the sessions of an integration, all with the same options."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any

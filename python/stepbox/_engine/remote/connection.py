@@ -1,7 +1,5 @@
 """A client's WebSocket to a server, which several threads use at once."""
 
-from __future__ import annotations
-
 import contextlib
 import itertools
 import logging

@@ -5,8 +5,6 @@ a name never changes: when its class or attribute is renamed, the table says wha
 A new field has a default, and goes in `added` under a new revision.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """The caller's cases, checked before anything runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 

@@ -3,8 +3,6 @@
 The work is bounded by the expected side, so a huge output costs no more than reading it.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

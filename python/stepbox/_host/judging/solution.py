@@ -1,7 +1,5 @@
 """A solution's processes: one that is prepared once, and a fork of it for each case."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any

@@ -1,7 +1,5 @@
 """A step that waits to run again."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Matches the calls of a step that runs again with those of its paused run."""
 
-from __future__ import annotations
-
 import threading
 from collections import Counter, deque
 

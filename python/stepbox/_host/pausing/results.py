@@ -1,7 +1,5 @@
 """The result of a step that has paused or been resumed, and the step that then waits."""
 
-from __future__ import annotations
-
 from stepbox._engine.messages import StepRequest
 from stepbox._host.pausing.paused_step import PausedStep, already_made, listed
 from stepbox._host.pausing.replay import Replay

@@ -1,7 +1,5 @@
 """A paused step as the bytes in a saved session. They are data, and may be forged."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from stepbox._host.pausing.paused_step import PausedStep

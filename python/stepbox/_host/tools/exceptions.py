@@ -1,7 +1,5 @@
 """What the code learns of a tool's exception: its classes and its message, but no traceback."""
 
-from __future__ import annotations
-
 _MAX_MESSAGE = 50_000
 _PLAIN = (str, int, float, bytes, bool, type(None))
 _MAX_MEMBERS = 20

@@ -1,7 +1,5 @@
 """The host's dataclasses, models, enums and named tuples: describing them, and rebuilding them."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import site

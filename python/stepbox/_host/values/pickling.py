@@ -1,7 +1,5 @@
 """Pickle, which only ever goes from the host to the worker."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from types import FunctionType

@@ -1,7 +1,5 @@
 """What a value may amount to. src/values/budget.h and keys.h give the reason for each figure."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from time import thread_time
 from typing import Any

@@ -1,7 +1,5 @@
 """Untrusted CBOR to Python objects, as src/values/decode.cpp does it."""
 
-from __future__ import annotations
-
 from struct import unpack
 from typing import Any, SupportsBytes
 

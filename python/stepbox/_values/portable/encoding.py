@@ -1,7 +1,5 @@
 """The host's Python objects to CBOR, as src/values/encode.cpp does it."""
 
-from __future__ import annotations
-
 from struct import pack
 from typing import Any
 

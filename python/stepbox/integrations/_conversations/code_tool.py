@@ -1,7 +1,5 @@
 """What the `run_code` tools of LangChain, the OpenAI Agents SDK and Pydantic AI share."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Hashable
 from typing import Any

@@ -1,7 +1,5 @@
 """What the calls that one step makes to an agent's own tools have in common."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools

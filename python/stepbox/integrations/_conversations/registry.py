@@ -1,7 +1,5 @@
 """One session for each conversation, for frameworks that never say when one is over."""
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import contextlib

@@ -1,7 +1,5 @@
 """A folder of saved conversations."""
 
-from __future__ import annotations
-
 import hashlib
 import logging
 import os

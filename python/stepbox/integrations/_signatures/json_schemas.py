@@ -1,7 +1,5 @@
 """Reading a tool's JSON schema as Python types."""
 
-from __future__ import annotations
-
 import json
 import re
 from typing import Any

@@ -4,8 +4,6 @@ A fingerprint comes from the text of the code, since the host does not give the 
 parser, which can crash.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 

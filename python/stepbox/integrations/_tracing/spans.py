@@ -1,7 +1,5 @@
 """The names and attributes of spans, by the gen_ai conventions, for any tracer."""
 
-from __future__ import annotations
-
 import json
 import math
 from typing import NamedTuple, TypeAlias

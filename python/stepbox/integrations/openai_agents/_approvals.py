@@ -4,8 +4,6 @@ A running tool can interrupt its run in one way only: as an agent that is called
 agent with a scripted model repeats the call, to a stand-in that does nothing but need approval.
 """
 
-from __future__ import annotations
-
 import json
 import uuid
 from collections.abc import Iterable

@@ -1,7 +1,5 @@
 """A failed step as smolagents' exceptions, in the words that its agents and users match."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

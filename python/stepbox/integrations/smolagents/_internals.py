@@ -1,7 +1,5 @@
 """Guesses at the internals of smolagents."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 import traceback

@@ -1,7 +1,5 @@
 """One step by smolagents' rules: what StepboxExecutor and evaluate_python_code share."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The user's own modules, which the host finds through a `sys.path` that workers do not have."""
 
-from __future__ import annotations
-
 import os
 import site
 import sys

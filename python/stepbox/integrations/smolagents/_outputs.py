@@ -1,7 +1,5 @@
 """A step's logs and value, in a form that an agent can show and keep."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from smolagents.local_python_executor import InterpreterError

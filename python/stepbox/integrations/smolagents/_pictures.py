@@ -1,7 +1,5 @@
 """Gives a step's pictures to the agent's model."""
 
-from __future__ import annotations
-
 import io
 from typing import Any
 from weakref import WeakKeyDictionary

@@ -1,7 +1,5 @@
 """The executor's `state`: a view of the variables that live in the worker."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, MutableMapping
 from types import ModuleType
 from typing import Any

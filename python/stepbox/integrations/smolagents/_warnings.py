@@ -1,7 +1,5 @@
 """Telling the operator where the sandbox ends."""
 
-from __future__ import annotations
-
 import itertools
 import sys
 import traceback
