@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from stepbox._model.faults import describe, one_line
+from stepbox._model.faults import describe, one_line, summary
 from stepbox._model.frozen import Frozen
 from stepbox._model.limits import Limits
 from stepbox._model.result import Error, Result
@@ -172,7 +172,7 @@ class Crashed(_FailureEvent):
     """The worker died, or broke the protocol."""
 
     def _what(self) -> str:
-        return f"crashed: {self._cause().removeprefix('crash: ')}"
+        return f"crashed: {summary(self.error, self.step.limits)}"
 
 
 class Refused(_FailureEvent):
