@@ -10,13 +10,13 @@ run: build
 	$(PY) examples/agent_steps.py
 
 # The two tiers. A part NAME is the target test-NAME.
-FIRST_TIER := cpp library package client-install python remote
-SECOND_TIER := slow tsan old-client sdist differential oldest-libraries heavy-libraries \
+FIRST_TIER := cpp library package client-install python
+SECOND_TIER := slow remote asan tsan old-client sdist differential oldest-libraries heavy-libraries \
 	$(addprefix python,$(OTHER_PYTHONS)) soak
 PARTS ?= $(FIRST_TIER) $(SECOND_TIER)
 
 # All that the first tier installs or compiles. With -j, these overlap.
-test-programs: $(INSTALLED) cpp-tests library-hosts
+test-programs: $(COLLECTED) cpp-tests library-hosts
 
 # One part at a time even under -j, since a test that is marked `alone` needs that.
 test: test-programs

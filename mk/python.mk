@@ -9,8 +9,14 @@ IN_PARALLEL = -n $(WORKERS) --dist worksteal
 # To collect every file takes long, and needs every package.
 files_marked = $(shell grep -rlw --include='test_*.py' pytest.mark.$(1) tests)
 
+# One collection fills the caches of bytecode, which the workers would otherwise all make at once.
+COLLECTED := $(BUILD)/installed/collected
+$(COLLECTED): $(INSTALLED)
+	$(PYTEST) --collect-only -q $(SUITES) > $@.log || { cat $@.log; exit 1; }
+	touch $@
+
 # Status 5 means that ARGS chose none of the tests that run alone.
-test-python: $(INSTALLED)
+test-python: $(COLLECTED)
 	$(PYTEST) $(IN_PARALLEL) -m 'not (slow or heavy or alone)' $(SUITES) $(ARGS)
 	$(PYTEST) -m alone $(call files_marked,alone) $(ARGS) || [ $$? = 5 ]
 

@@ -11,6 +11,8 @@ CMAKE := cmake -G Ninja -DPython_EXECUTABLE=$(PY) --log-level=WARNING \
 # Without the flags, since Ninja would take them for a share in the jobs of make -j.
 COMPILE := MAKEFLAGS= cmake --build
 export PATH := $(abspath $(VENV))/bin:$(PATH)
+# Without caches, each of the many test processes would compile the frameworks again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build
 
@@ -22,8 +24,9 @@ $(STAMPS)/venv:
 	chmod +x $(VENV)/bin/stepbox
 	mkdir -p $(STAMPS) && touch $@
 
-# Byte-compiled now, because confined code cannot write the caches.
-$(STAMPS)/libraries $(STAMPS)/bench: $(STAMPS)/%: pyproject.toml | $(STAMPS)/venv
+# Byte-compiled now, because confined code cannot write the caches. Installs take turns, and the
+# compiler should not wait for this one.
+$(STAMPS)/libraries $(STAMPS)/bench: $(STAMPS)/%: pyproject.toml | $(STAMPS)/build
 	$(INSTALL) --compile-bytecode --group $*
 	touch $@
 

@@ -1,11 +1,15 @@
 """Fixtures for all suites."""
 
 import contextlib
+import signal
 import sys
 
 import pytest
 
 import stepbox
+
+# A shell starts a background job with SIGINT ignored, and the tests' children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 if sys.version_info < (3, 11):  # Which these packages do not support.
     collect_ignore_glob = [

@@ -116,6 +116,7 @@ def test_python_is_the_sessions_interpreter(value):
     assert value(code).strip() == sys.prefix
 
 
+@pytest.mark.slow
 def test_pip_installs_for_one_session_and_at_once(make_session, session, value):
     with zipfile.ZipFile(session.workspace / "answer-1-py3-none-any.whl", "w") as wheel:
         wheel.writestr("answer.py", "def main(): print(42)")

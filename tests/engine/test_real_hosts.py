@@ -102,6 +102,7 @@ def turns_of_another_thread(action):
     return [turn for turn in turns if start < turn < end]
 
 
+@pytest.mark.slow
 def test_other_threads_run_while_a_large_value_is_decoded():
     from stepbox import _core
     from stepbox._host.values.converter import HostConverter

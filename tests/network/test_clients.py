@@ -72,6 +72,7 @@ def test_a_client_reaches_a_listed_host_over_tls_and_no_other(session, secure_we
     assert "no UDP" not in text
 
 
+@pytest.mark.slow
 def test_pip_installs_from_a_listed_index_for_one_session(make_session, web):
     for name in ("first", "second"):
         wheel = io.BytesIO()

@@ -23,6 +23,8 @@ from stepbox.integrations.prompt import describe, observation
 from stepbox.integrations.pydantic_ai import CodeMode
 from stepbox.integrations.smolagents import StepboxExecutor, protect
 
+pytestmark = pytest.mark.slow
+
 DRAW = "from PIL import Image\nImage.new('RGB', (4000, 40)).show()\n"
 CELL = f"""```python
 %matplotlib inline

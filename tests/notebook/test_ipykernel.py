@@ -18,6 +18,8 @@ from jupyter_client.kernelspec import KernelSpec
 import stepbox
 from stepbox._model.jupyter import as_jupyter
 
+pytestmark = pytest.mark.slow
+
 CELLS = Path(__file__).with_name("cells.txt").read_text().split("# %%\n")
 MAGIC_CELLS = Path(__file__).with_name("magic_cells.txt").read_text().split("# %%\n")
 # These differ from run to run.

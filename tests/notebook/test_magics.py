@@ -154,6 +154,7 @@ def test_a_script_runs_where_processes_may_and_raises_if_it_fails(shell):
     assert result.error.type == "CalledProcessError"
 
 
+@pytest.mark.slow
 def test_pip_installs_for_this_session_alone(shell):
     pytest.importorskip("pip")
     name = "tiny_for_a_test"

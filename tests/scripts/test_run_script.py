@@ -167,6 +167,7 @@ def test_the_output_limit_can_stop_a_script(make_session, stream, count, kind):
 
 @pytest.mark.parametrize("run", [stepbox.run, stepbox.run_script])
 @pytest.mark.parametrize("call", ["f(n - 1)", "(lambda: f(n - 1))()"])
+@pytest.mark.slow
 def test_a_very_deep_exception_is_reported_as_itself(run, call):
     source = (
         "import sys\nsys.setrecursionlimit(10**6)\n"

@@ -9,6 +9,8 @@ import pytest
 from security.harness import Kernel, each, value_of
 from stepbox import Limits, Policy
 
+pytestmark = pytest.mark.slow
+
 PATIENT = Limits(timeout=200)
 
 WORK = {

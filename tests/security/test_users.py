@@ -13,6 +13,8 @@ import pytest
 import stepbox
 from security.staging import stage
 
+pytestmark = pytest.mark.slow
+
 NOBODY = 65534
 # These need what is not staged, or would start this again.
 LEFT_OUT = ("test_libraries.py", "test_syscall_numbers.py", "test_users.py")

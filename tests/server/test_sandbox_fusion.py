@@ -88,6 +88,7 @@ print(os.path.exists("none"))
 @pytest.mark.parametrize(
     ("claim", "status", "words"), [(2, "Success", "1 passed"), (3, "Failed", "1 failed")]
 )
+@pytest.mark.slow
 def test_pytest(run, claim, status, words):
     reply = run(f"def test_sum():\n    assert 1 + 1 == {claim}", "pytest", run_timeout=30)
     assert reply.status == status and words in reply.run_result.stdout
