@@ -83,14 +83,19 @@ def test_a_stop_has_the_frames_at_which_the_code_stood():
         ("n = 999\n2**n", {"int_bits": 100}, "int_size"),
         ("import os\nos.abort()", {}, "died"),
         ("def", {}, "syntax"),
-        ("import os\nos.listdir('/')", {}, "refused"),
-        ("raise PermissionError(13, 'Permission denied', '/')", {}, "exception"),
     ],
 )
 def test_an_error_names_its_cause_and_the_limit_that_was_reached(code, limits, cause):
     with Session(tools={"tool": lambda: None}) as session:
         error = session.run(code, limits=Limits(**limits)).error
     assert (error.cause, error.limit) == (cause, next(iter(limits), None))
+
+
+def test_only_an_error_that_confinement_caused_is_refused(session, tmp_path):
+    folder = str(tmp_path)
+    assert session.run(f"import os\nos.listdir({folder!r})").error.cause == "refused"
+    lookalike = f"raise PermissionError(13, 'Permission denied', {folder!r})"
+    assert session.run(lookalike).error.cause == "exception"
 
 
 def test_the_facts_are_no_part_of_a_stored_result():
