@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import re
 import socket
 import subprocess
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from security.harness import Kernel, each, value_of
+from skips import not_applicable
 from stepbox import Limits, Policy
 
 PRELUDE = """
@@ -116,6 +118,8 @@ def run(make_session, outside, listen):
 
 @pytest.mark.parametrize(("code", "settings"), **each(REFUSED))
 def test_each_setting_that_is_named_ends_the_refusal(run, code, settings):
+    if "memfd_create" in code and not hasattr(os, "memfd_create"):
+        not_applicable("this Python was built against a C library that has no memfd_create")
     assert set(SETTING.findall(str(run(code).error))) == settings
     policies = {
         READ: {"read": [run.variables["folder"]]},
