@@ -52,9 +52,9 @@ def test_under_gevent_async_tools_are_served(run_green_host):
 print(stepbox.run("awaited(1), wrapped(2)", tools=tools).value)
 async def main():
     async with stepbox.AsyncSession(tools=tools) as session:
-        print((await session.run("green(3), awaited(4)")).value)
+        print((await session.run("green(3), awaited(4)")).value, await session.list_files())
 asyncio.run(main())
-""") == ["(1, 2)", "(3, 4)"]
+""") == ["(1, 2)", "(3, 4) []"]
 
 
 @pytest.mark.parametrize("run_green_host", ["eventlet"], indirect=True)

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from stepbox._engine import green
 from stepbox._host.driver import Cancellation
 from stepbox._host.options import check_option_names, check_options, require_rollback
 from stepbox._host.output import adapt
@@ -38,6 +39,14 @@ def _fulfil(future: Future[T], action: Callable[[], T]) -> None:
             future.set_result(action())
         except BaseException as error:
             future.set_exception(error)
+
+
+def _awaitable(future: Future[T]) -> asyncio.Future[T]:
+    """Python 3.14 does not wake a loop for a thread that is only a greenlet of the loop's own."""
+    loop, wrapped = asyncio.get_running_loop(), asyncio.wrap_future(future)
+    if green.is_patched():
+        future.add_done_callback(lambda _: loop.is_closed() or loop.call_soon_threadsafe(int))
+    return wrapped
 
 
 class _Done:
@@ -99,6 +108,7 @@ class AsyncSession:
     def _start(self, make: Callable[[], Session]) -> None:
         # One thread makes the session's blocking calls, in the order in which they were asked.
         self._thread = DaemonThreads("stepbox", most=1)
+        self._file_threads = DaemonThreads("stepbox-file", most=8, idle_seconds=1)
         self._end_thread = weakref.finalize(self, self._thread.close)
         self._opening = self._submit(make)
         self._closed = False
@@ -180,7 +190,7 @@ class AsyncSession:
         # The session's own thread may be running a step. This one is no daemon, so it finishes.
         closing: Future[None] = Future()
         threading.Thread(None, _fulfil, "stepbox-close", [closing, self._close]).start()
-        await asyncio.shield(asyncio.wrap_future(closing))
+        await asyncio.shield(_awaitable(closing))
 
     @property
     def workspace(self) -> Path:
@@ -197,7 +207,7 @@ class AsyncSession:
 
     async def __aenter__(self) -> AsyncSession:
         try:
-            await asyncio.shield(asyncio.wrap_future(self._opening))
+            await asyncio.shield(_awaitable(self._opening))
         except BaseException:
             await self.close()
             raise
@@ -219,7 +229,9 @@ class AsyncSession:
 
     async def _call_out_of_turn(self, action: Callable[[Session], T]) -> T:
         """The session's own thread may be in a step that waits for the tool making this call."""
-        return await asyncio.to_thread(lambda: action(self._opening.result()))
+        future: Future[T] = Future()
+        self._file_threads.submit(partial(_fulfil, future, lambda: action(self._opening.result())))
+        return await _awaitable(future)
 
     async def _call(self, action: Callable[[Session], T]) -> T:
         if self._closed:
@@ -235,7 +247,7 @@ class AsyncSession:
 
         future = self._submit(call)
         try:
-            return await asyncio.wrap_future(future)
+            return await _awaitable(future)
         except asyncio.CancelledError:
             if not future.cancel():
                 cancellation.cancel()
