@@ -185,6 +185,18 @@ def test_after_the_disk_limit_the_files_stay_and_can_be_deleted(make_session):
     assert session.run("import os\nos.remove('big')").ok
 
 
+def test_what_others_delete_meanwhile_does_not_hide_growth(make_session, tmp_path):
+    (other := tmp_path / "other").write_bytes(bytes(16 << 20))
+    (workspace := tmp_path / "workspace").mkdir()
+    for number in range(5000):  # Too many to count after every step.
+        (workspace / str(number)).touch()
+    session = make_session(
+        workspace=workspace, limits=Limits(disk="1MiB"), tools={"free": lambda: other.unlink()}
+    )
+    assert session.run("1").ok
+    assert session.run("free()\nopen('big', 'wb').write(bytes(2 << 20))").error.kind == "disk"
+
+
 def test_a_huge_integer_is_refused_and_the_variables_are_kept(session):
     result = session.run("n = 5000 * kept[0]\n2**n", limits=Limits(int_bits=1000))
     assert (result.error.kind, result.error.line, result.state) == ("int_size", 2, "kept")

@@ -1,7 +1,6 @@
 #include "host/network/resolved_names.h"
 
 #include <algorithm>
-#include <functional>
 
 namespace stepbox::host {
 

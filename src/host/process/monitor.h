@@ -100,7 +100,7 @@ class Monitor : public EventHandler {
   // The worker is dead or frozen, so nothing more will arrive from it.
   bool halted() const { return halted_; }
   // `answered`: Done arrived. A worker over `memory_limit` is not kept.
-  Ending end(bool answered, std::optional<std::uint64_t> memory_limit);
+  Ending end(bool answered, std::optional<std::uint64_t> memory_limit, std::uint64_t seen_growth);
 
   // Any thread. These concern the request that is under way, if any.
   void cancel();

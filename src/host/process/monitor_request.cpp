@@ -81,8 +81,9 @@ std::optional<Progress> Monitor::progress() {
   return Progress{budget_.usage(sys::Clock::now()), budget_.memory(), last_sample_};
 }
 
-Ending Monitor::end(bool answered, std::optional<std::uint64_t> memory_limit) {
-  disk_.end_step();
+Ending Monitor::end(bool answered, std::optional<std::uint64_t> memory_limit,
+                    std::uint64_t seen_growth) {
+  disk_.end_step(seen_growth);
   std::unique_lock lock(mutex_);
   advance(step_event::Collected{answered}, {});
   // A stop ends the children, and so what they hold must not count against a worker that is spared.

@@ -112,7 +112,8 @@ Event ActiveRequest::next() {
 
 void ActiveRequest::finish() {
   WorkerSlot& worker = session_.worker;
-  Ending ending = worker.monitor().end(exchange_->answered(), session_.settings.limits.memory);
+  Ending ending = worker.monitor().end(exchange_->answered(), session_.settings.limits.memory,
+                                       limits_.disk ? worker.files().growth() : 0);
   wire::Done done = exchange_->take_done();
   Outcome& outcome = outcome_.emplace();
   if (!ending.lost_worker && !is_script_) {

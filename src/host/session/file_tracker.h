@@ -25,6 +25,7 @@ class FileTracker {
   // `is_fresh`: the worker has run no code, and may get a checkpoint after this request.
   void begin_request(bool is_fresh);
   void before_checkpoint();
+  std::uint64_t growth() { return files_->growth(); }
 
   // The worker is lost, and the last request with it, though that request had ended.
   void reopen_request() { is_in_request_ = true; }

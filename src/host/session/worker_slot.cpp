@@ -138,7 +138,7 @@ bool WorkerSlot::run_internal(const std::string& action) {
   Exchange exchange(*connection_, *monitor_, pending_calls_, generous, {});
   while (!std::holds_alternative<Finished>(exchange.next())) {
   }
-  if (monitor_->end(exchange.answered(), std::nullopt).lost_worker) return false;
+  if (monitor_->end(exchange.answered(), std::nullopt, 0).lost_worker) return false;
   const wire::Done done = exchange.take_done();
   if (done.failure) throw SandboxError("could not " + action + ": " + done.failure->message);
   return true;

@@ -36,7 +36,7 @@ DiskMeter::Counters DiskMeter::read_counters() const {
   const auto type = static_cast<std::uint64_t>(facts.f_type);
   const bool prompt = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == TMPFS_MAGIC;
   return {facts.f_bfree * static_cast<std::uint64_t>(facts.f_bsize), facts.f_ffree,
-          prompt && facts.f_blocks > 0};
+          prompt && facts.f_blocks > 0, seen_growth_};
 }
 
 std::uint64_t DiskMeter::ceiling() const {
@@ -50,9 +50,10 @@ void DiskMeter::start_walk_if_due() {
   if (origin_.size && !size_is_partial_) {
     if (now.are_prompt && now == counters_at_walk_) return;
     const std::uint64_t taken =
+        drop(now.seen_growth, counters_at_walk_.seen_growth) +
         drop(counters_at_walk_.free_bytes, now.free_bytes) +
         (drop(counters_at_walk_.free_inodes, now.free_inodes) * sys::kLeastEntrySize);
-    const bool may_be_near = size_ + 2 * taken >= ceiling();
+    const bool may_be_near = size_ + (2 * taken) >= ceiling();
     const bool rested = last_look_ - walk_ended_ >= kWalkRestFactor * walk_cost_;
     if (walk_cost_ > kCheapWalk && !may_be_near && !rested) return;
   }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -34,7 +35,11 @@ class DiskMeter {
 
   // Changes at the end of each step, so that a late look is not taken for one at the next.
   std::uint64_t step() const { return step_; }
-  void end_step() { ++step_; }
+  // `seen_growth` is FileIndex::growth, which others' deletions cannot hide as they do free space.
+  void end_step(std::uint64_t seen_growth) {
+    seen_growth_ = std::max(seen_growth_.load(), seen_growth);
+    ++step_;
+  }
 
   void begin_step(pid_t worker, std::optional<std::uint64_t> limit);
   // These two return the growth, if the step took it past the limit. The deleted files of the
@@ -47,6 +52,7 @@ class DiskMeter {
     std::uint64_t free_bytes = 0;
     std::uint64_t free_inodes = 0;
     bool are_prompt = false;
+    std::uint64_t seen_growth = 0;
 
     bool operator==(const Counters&) const = default;
   };
@@ -59,6 +65,7 @@ class DiskMeter {
   std::optional<std::uint64_t> excess() const;
 
   std::atomic<std::uint64_t> step_ = 0;
+  std::atomic<std::uint64_t> seen_growth_ = 0;
   std::mutex mutex_;
   Origin origin_;
   pid_t worker_ = 0;

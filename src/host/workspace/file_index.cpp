@@ -252,6 +252,8 @@ void FileIndex::update(const std::string& path, std::optional<Entry> now, Flags 
     return;
   }
   newest_change_ = std::max(newest_change_, now->status.changed);
+  const std::uint64_t space = std::max(now->status.space, sys::kLeastEntrySize);
+  growth_ += space - std::min(space, at == entries_.end() ? 0 : at->second.status.space);
   count_links(*now, 1);
   path_bytes_ += now->target.size();
   if (at == entries_.end()) {

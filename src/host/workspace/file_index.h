@@ -63,6 +63,8 @@ class FileIndex {
   const Entry* find(const std::string& path) const;
   bool is_over_capacity() const { return is_over_capacity_; }
   const std::set<std::string>& partial_folders() const { return partial_folders_; }
+  // By how much entries have been seen to grow so far, whatever shrank or went meanwhile.
+  std::uint64_t growth() const { return growth_; }
   bool lacks_watches() const { return lacks_watches_; }
   // A thorough refresh would have work to do.
   bool may_have_missed() const { return may_have_missed_; }
@@ -94,6 +96,7 @@ class FileIndex {
   std::map<std::string, Entry> entries_;
   std::set<std::string> partial_folders_;
   std::size_t path_bytes_ = 0;
+  std::uint64_t growth_ = 0;
   // For each inode with several links, how many are here.
   std::unordered_map<std::uint64_t, int> name_counts_;
   std::uint64_t device_ = 0;

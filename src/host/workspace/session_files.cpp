@@ -81,6 +81,12 @@ ChangedFiles SessionFiles::end() {
   return changed;
 }
 
+std::uint64_t SessionFiles::growth() {
+  const auto folder_lock = folder_->lock();
+  folder_->index().refresh(FileIndex::Effort::kQuick);
+  return folder_->index().growth();
+}
+
 ChangedFiles SessionFiles::list_changes() const {
   const FileIndex& index = folder_->index();
   ChangedFiles changed;

@@ -56,6 +56,8 @@ class SessionFiles {
   // `is_fresh`: the worker has run no code.
   void begin(Processes processes, bool is_fresh);
   ChangedFiles end();
+  // FileIndex::growth, as of now.
+  std::uint64_t growth();
 
   // Whether a checkpoint of `worker` that is about to be taken should be followed by save_in_pause.
   // If that is left out, or comes too late, begin() does its work.

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <array>
-
 #include "wire/messages.h"
 #include "worker/cpython/guest.h"
 #include "worker/guards/guards.h"

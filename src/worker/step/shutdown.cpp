@@ -1,7 +1,6 @@
 #include "worker/step/shutdown.h"
 
 #include <algorithm>
-#include <array>
 #include <string_view>
 
 #include "worker/cpython/observers.h"
