@@ -43,9 +43,11 @@ constexpr std::array<Setter, 6> kSetters{{
 struct LoadedPool {
   void (*set_size)(int) = nullptr;
   // OpenBLAS alone. Its setter first starts all the threads that it ever had. A fork has ended
-  // them, and until they are needed these two say how many there will be.
+  // them, and until they are needed these two say how many there will be. Newer builds hide them.
   int* threads_in_use = nullptr;
   int* threads_to_start = nullptr;
+  bool can_shrink = true;
+  int size = 1;
 };
 
 struct {
@@ -93,6 +95,7 @@ void find_pools_in(const std::string& path) {
     if (variable != "OPENBLAS_NUM_THREADS") continue;
     pool.threads_in_use = static_cast<int*>(::dlsym(library, "blas_cpu_number"));
     pool.threads_to_start = static_cast<int*>(::dlsym(library, "blas_num_threads"));
+    pool.can_shrink = pool.threads_in_use != nullptr && pool.threads_to_start != nullptr;
   }
   ::dlclose(library);
 }
@@ -113,15 +116,15 @@ void find_loaded_pools() {
   std::ranges::for_each(paths, find_pools_in);
 }
 
-void resize(std::uint64_t size) {
-  if (std::exchange(pools.size, size) == size) return;
-  set_variables(size);
+void resize(std::uint64_t size, bool is_final) {
+  if (std::exchange(pools.size, size) != size) set_variables(size);
   const int wanted = static_cast<int>(size);
-  for (const auto& [set_size, in_use, to_start] : pools.loaded) {
-    if (in_use != nullptr && to_start != nullptr && wanted < *to_start) {
-      *in_use = *to_start = wanted;
+  for (LoadedPool& pool : pools.loaded) {
+    if (pool.size == wanted || (!is_final && !pool.can_shrink)) continue;
+    if (wanted < std::exchange(pool.size, wanted) && pool.threads_to_start != nullptr) {
+      *pool.threads_in_use = *pool.threads_to_start = wanted;
     } else {
-      set_size(wanted);
+      pool.set_size(wanted);
     }
   }
 }
@@ -162,11 +165,11 @@ void size_for_default_session(bool can_keep_threads) {
   if (!can_keep_threads) return;
   pools.cores = count_cores();
   find_loaded_pools();
-  resize(pool_size(pools.cores, 1, Limits().threads));
+  resize(pool_size(pools.cores, 1, Limits().threads), false);
 }
 
 void size_for_session(std::optional<std::uint64_t> thread_limit, std::uint64_t jobs) {
-  resize(pool_size(pools.cores, jobs, thread_limit));
+  resize(pool_size(pools.cores, jobs, thread_limit), true);
 }
 
 }  // namespace stepbox::worker::thread_pools
