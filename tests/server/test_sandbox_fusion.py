@@ -124,7 +124,7 @@ PYTHON = {"language": "python", "code": ""}
 MALFORMED = {
     "no JSON": (b"{", 422, "Expecting"),
     "no UTF-8": (b'{"code": "\xff"}', 422, "utf-8"),
-    "deep": (b"[" * 100_000, 422, "recursion"),
+    "deep": (b"[" * 100_000, 422, "while decoding a JSON array"),
     "no code": ({"language": "python"}, 422, "code"),
     "no time": ({**PYTHON, "run_timeout": -1}, 422, "run_timeout"),
     "no base64": ({**PYTHON, "files": {"a": "x"}}, 422, "base64"),

@@ -20,7 +20,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 import stepbox
-from skips import since_python
+from skips import not_applicable, since_python
 from values import strategies
 from values.sameness import assert_same
 from values.samples import PARIS, SAMPLES
@@ -204,6 +204,10 @@ with contextlib.suppress(ImportError):  # pandas 3 does not need it.
 
 @pytest.mark.parametrize("zone", ZONES.values(), ids=ZONES)
 def test_a_zoned_column_still_joins_the_one_that_it_was_copied_from(courier, zone):
+    try:
+        pd.Timestamp("2024-03-30", tz=zone)
+    except AttributeError:
+        not_applicable("pandas 2 cannot use the zones of dateutil 3 at all")
     frame = pd.DataFrame({"at": pd.date_range("2024-03-30", periods=3, tz=zone), "n": [1, 2, 3]})
     dtype = frame["at"].dtype
     for copy, moment, dtype_copy in courier.copies([frame, frame["at"][0], dtype]):
