@@ -8,6 +8,7 @@ import pytest
 import stepbox
 from cases import LONG_SLEEP, STUCK_IN_C
 from processes import children_of, eventually, is_alive, state_of, worker_of
+from rollback.unparkable import BLOCK_PARKING
 from stepbox import Limits
 
 SHORT = Limits(timeout=0.2)
@@ -129,8 +130,9 @@ def test_an_idle_session_is_frozen_and_its_threads_go_on_in_the_next_step(sessio
 
 
 def test_an_idle_worker_that_runs_is_killed_and_reported(session):
-    spin = "def spin():\n    while threading: pass\n"
-    session.run(f"import threading\n{spin}threading.Thread(target=spin).start()\nkept = 1")
+    spin = "def spin():\n    block_all_signals()\n    while threading: pass\n"
+    session.run(f"{BLOCK_PARKING}{spin}threading.Thread(target=spin).start()\nblocked.wait()")
+    session.run("kept = 1")
     worker = worker_of(session)
     assert eventually(lambda: state_of(worker) == "T")
     os.kill(worker, signal.SIGCONT)

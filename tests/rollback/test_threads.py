@@ -1,5 +1,7 @@
 """A checkpoint keeps every thread."""
 
+import os
+import signal
 import threading
 import time
 
@@ -215,5 +217,6 @@ def test_threads_stand_still_from_the_checkpoint_to_the_next_step(session):
     value_of(session, code + "threading.Thread(target=write).start()")
     assert eventually(lambda: before not in children_of(worker))
     size = (session.workspace / "log").stat().st_size
+    os.kill(worker, signal.SIGCONT)  # As it gets when its host is continued.
     time.sleep(0.05)
     assert (session.workspace / "log").stat().st_size == size

@@ -107,11 +107,8 @@ class Monitor : public EventHandler {
   std::optional<Progress> progress();
 
   // One of these two follows each request that changes the worker's state, since the standby is
-  // then of no more use. `ask_worker` sends wire::Checkpoint, and is called if there is a worker.
-  template <class Ask>
-  void take_checkpoint(std::optional<std::uint64_t> memory_limit, Ask ask_worker) {
-    if (begin_checkpoint(memory_limit)) ask_worker();
-  }
+  // then of no more use. If the first returns true, the worker must be sent wire::Checkpoint.
+  [[nodiscard]] bool begin_checkpoint(std::optional<std::uint64_t> memory_limit);
   void drop_standby();
   // Called in the background with each new standby's pid. settle() waits for it. If it throws, the
   // standby is dropped with a warning.
@@ -148,8 +145,6 @@ class Monitor : public EventHandler {
   void on_due(sys::Instant now) override;
   void on_failure(const char* what) override;
   void on_resumed(sys::Instant since, sys::Instant now) override;
-
-  bool begin_checkpoint(std::optional<std::uint64_t> memory_limit);
 
   // The rest need the lock.
   bool is_settled() const {

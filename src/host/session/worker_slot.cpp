@@ -47,12 +47,11 @@ void WorkerSlot::take_checkpoint(bool wanted, std::string_view scope) {
     return;
   }
   files_.before_checkpoint();
-  monitor_->take_checkpoint(settings_.limits.memory, [&] {
-    connection_->writer.add(wire::Checkpoint{},
-                            scope.empty() ? nullptr : wire::share(wire::Buffer(scope)));
-    // If the worker does not take it, the checkpoint's deadline sees to that.
-    connection_->writer.write_to(connection_->channel.get(), MSG_DONTWAIT);
-  });
+  if (!monitor_->begin_checkpoint(settings_.limits.memory)) return;
+  connection_->writer.add(wire::Checkpoint{},
+                          scope.empty() ? nullptr : wire::share(wire::Buffer(scope)));
+  // If the worker does not take it, the checkpoint's deadline sees to that.
+  connection_->writer.write_to(connection_->channel.get(), MSG_DONTWAIT);
 }
 
 bool WorkerSlot::await_checkpoint() {

@@ -36,7 +36,6 @@ class FileRollback {
   FileRollback(TrackedFolder& folder, ChangeLog& log, RollbackScope scope,
                CopyStore::MakeFolder make_folder, std::uint64_t budget);
 
-  bool covers_all() const { return tree_.has_value(); }
   bool holds_files() const { return !held_.empty() || is_unchecked_; }
   bool has_saved() const { return has_saved_; }
 

@@ -2,7 +2,6 @@
 
 #include "values/python.h"
 
-#include <poll.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -11,6 +10,7 @@
 #include <array>
 #include <csignal>
 
+#include "sys/event.h"
 #include "sys/scope_exit.h"
 #include "worker/cpython/guest.h"
 #include "worker/cpython/thread_states.h"
@@ -90,20 +90,6 @@ void report_fork(pid_t child, std::uint32_t error, std::uint64_t lost_threads) {
   if (child > 0) standbys.push_back(child);
 }
 
-// The host thaws a frozen worker just before a request, so its threads can start waking then.
-void await_request_or_thaw() {
-  static volatile std::sig_atomic_t is_thawed = 0;
-  is_thawed = 0;
-  struct sigaction on_thaw{};
-  on_thaw.sa_handler = [](int) { is_thawed = 1; };
-  struct sigaction previous{};
-  ::sigaction(SIGCONT, &on_thaw, &previous);
-  pollfd channel{kChannelFd, POLLIN, 0};
-  while (is_thawed == 0 && ::poll(&channel, 1, -1) < 0 && errno == EINTR) {
-  }
-  ::sigaction(SIGCONT, &previous, nullptr);
-}
-
 class Attempt {
  public:
   explicit Attempt(bool has_threads) : needs_map_(has_threads || can_map_memory_itself()) {
@@ -123,7 +109,7 @@ class Attempt {
     if (resumption) return resumption;
     if (threads.were_all_blocked()) in_pause();
     copy_ahead(handover_.map, kChannelFd);
-    if (threads.count() > 0) await_request_or_thaw();
+    if (threads.count() > 0) sys::wait_readable(kChannelFd, sys::kNever);
     return std::nullopt;
   }
 

@@ -145,6 +145,12 @@ void answer(Session& session, wire::Frame frame) {
   send(session, std::move(reply));
 }
 
+template <class... Requests>
+void answer_one_of(Session& session, wire::Frame& frame) {
+  const wire::FrameType type = frame.type;
+  ((type == Requests::kType ? answer<Requests>(session, std::move(frame)) : void()), ...);
+}
+
 void set_up(Session& session, const confine::Plan& plan, sys::Fd ruleset, wire::Setup setup) {
   Reply reply;
   try {
@@ -214,30 +220,11 @@ void serve_session(Session& session, const confine::Plan& plan, sys::Fd ruleset)
     const bool expects_step =
         last != wire::FrameType::kCheckpoint && last != wire::FrameType::kScript;
     last = frame.type;
-    switch (frame.type) {
-      case wire::FrameType::kCheckpoint:
-        checkpoint(session, expects_step, frame.body.view());
-        break;
-      case wire::FrameType::kScript:
-        answer<wire::Script>(session, std::move(frame));
-        break;
-      case wire::FrameType::kCheck:
-        answer<wire::Check>(session, std::move(frame));
-        break;
-      case wire::FrameType::kSetVariables:
-        answer<wire::SetVariables>(session, std::move(frame));
-        break;
-      case wire::FrameType::kSetTools:
-        answer<wire::SetTools>(session, std::move(frame));
-        break;
-      case wire::FrameType::kGetVariable:
-        answer<wire::GetVariable>(session, std::move(frame));
-        break;
-      case wire::FrameType::kCall:
-        answer<wire::Call>(session, std::move(frame));
-        break;
-      default:
-        answer<wire::Run>(session, std::move(frame));
+    if (frame.type == wire::FrameType::kCheckpoint) {
+      checkpoint(session, expects_step, frame.body.view());
+    } else {
+      answer_one_of<wire::Run, wire::Script, wire::Check, wire::SetVariables, wire::SetTools,
+                    wire::GetVariable, wire::Call>(session, frame);
     }
   }
 }
