@@ -1,5 +1,6 @@
 """The worker's engine (src/worker). Only a template's interpreter loads it."""
 
+from collections.abc import Callable
 from io import TextIOWrapper
 from types import CodeType
 from typing import Any, NoReturn
@@ -50,3 +51,19 @@ def compile_own(text: Any, filename: str, start: int, flags: int, level: int, /)
 
 def add_future_flags(flags: int, /) -> int:
     """Returns all that are in force."""
+
+def take_file() -> int:
+    """The descriptor that came with this call, for the caller to close. -1 if there is none."""
+
+def address_of(exporter: Any, /) -> int:
+    """Of the first item in its buffer."""
+
+def release_free_memory() -> None: ...
+def watch_for_deadlock(is_on: bool, /) -> None:
+    """For a throwaway copy that lacks threads. A wait for one fails the call as ThreadsNeeded."""
+
+def trim_memo(pickles: Any, /) -> int:
+    """Drops in place the memo's entries that nothing reads, and returns the new size."""
+
+def number_boxer(*known: tuple[float, tuple[object]]) -> Callable[[object], tuple[object] | None]:
+    """A pickler's persistent_id, which gives one tuple for all references to a shared number."""

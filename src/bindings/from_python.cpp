@@ -86,6 +86,7 @@ host::Enforcement enforcement_from(nb::handle request) {
 
 host::CallRequest call_from(nb::handle request, LimitsReader& limits) {
   const auto effect = field<std::string>(request, "effect");
+  const nb::object file = request.attr("file");
   return {field<std::string>(request, "function"),
           take(request.attr("arguments")),
           limits.read(request.attr("limits")),
@@ -93,7 +94,8 @@ host::CallRequest call_from(nb::handle request, LimitsReader& limits) {
           : effect == "setup" ? host::Effect::kSetup
                               : host::Effect::kChange,
           field<std::string>(request, "key"),
-          enforcement_from(request)};
+          enforcement_from(request),
+          file.is_none() ? std::nullopt : std::optional(nb::cast<int>(file.attr("fileno")()))};
 }
 
 }  // namespace

@@ -5,7 +5,8 @@
 // The messages for a request's standard streams, and for scripts.
 namespace stepbox::wire {
 
-// From the host, before a Run or a Script. It comes with the descriptor of the standard input.
+// From the host, before a Run or a Script, with the descriptor of the standard input. Before a
+// Call, with that of a file for its function.
 using Input = Bare<FrameType::kInput>;
 
 // The worker wants an empty PrintBuffer.

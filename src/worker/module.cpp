@@ -5,6 +5,7 @@
 #include "worker/runtime/failed_calls.h"
 #include "worker/runtime/state.h"
 #include "worker/step/display.h"
+#include "worker/step/pickles.h"
 #include "worker/step/printing.h"
 #include "worker/step/saving.h"
 #include "worker/step/script.h"
@@ -41,6 +42,7 @@ PyMODINIT_FUNC PyInit__worker() {
     stepbox::py::check(PyModule_AddFunctions(module.get(), stepbox::worker::tool_functions()));
     stepbox::py::check(PyModule_AddFunctions(module.get(), stepbox::worker::display_functions()));
     stepbox::py::check(PyModule_AddFunctions(module.get(), stepbox::worker::saving_functions()));
+    stepbox::py::check(PyModule_AddFunctions(module.get(), stepbox::worker::pickle_functions()));
     return module;
   });
 }

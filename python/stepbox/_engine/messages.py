@@ -114,7 +114,10 @@ class GetVariableRequest:
 
 
 class CallRequest:
-    """A call in the worker that is no step. A "setup" call replaces an earlier one of its `key`."""
+    """A call in the worker that is no step. A "setup" call replaces an earlier one of its `key`.
+
+    Only a local engine takes a `file`, whose descriptor the function gets from `take_file`.
+    """
 
     def __init__(
         self,
@@ -125,9 +128,10 @@ class CallRequest:
         key: str,
         stops_at_output_limit: bool = False,
         excludes_cpu_wait: bool = False,
+        file: BinaryIO | None = None,
     ) -> None:
         self.function, self.arguments, self.limits = function, arguments, limits
-        self.effect, self.key = effect, key
+        self.effect, self.key, self.file = effect, key, file
         self.stops_at_output_limit = stops_at_output_limit
         self.excludes_cpu_wait = excludes_cpu_wait
 

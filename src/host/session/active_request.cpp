@@ -48,6 +48,9 @@ ActiveRequest::ActiveRequest(Context session, Request request)
       is_last_(is_step() && step_->is_last),
       is_script_(is_step() && step_->runs_script()),
       limits_(limits_of(request_, session.settings.limits)) {
+  if (const auto* call = std::get_if<CallRequest>(&request_); call != nullptr && call->file) {
+    input_.emplace(*call->file);
+  }
   if (!is_step()) return;
   if (const auto* bytes = std::get_if<std::string_view>(&step_->input)) input_.emplace(*bytes);
   if (const int* descriptor = std::get_if<int>(&step_->input)) input_.emplace(*descriptor);

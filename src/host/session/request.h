@@ -102,6 +102,9 @@ struct CallRequest {
   // For Effect::kSetup: a later call with the same key is made again in this one's place.
   std::string key;
   Enforcement enforcement;
+  // The descriptor of a file that the function may take. It need last only until Session::start
+  // returns, and is not sent to a new worker.
+  std::optional<int> file{};
 };
 
 using Request = std::variant<StepRequest, CheckRequest, SetVariablesRequest, SetToolsRequest,

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "sys/scope_exit.h"
 #include "wire/messages.h"
 #include "worker/cpython/guest.h"
 #include "worker/guards/guards.h"
@@ -105,6 +106,8 @@ Reply handle(Session& session, const wire::GetVariable& request, std::string_vie
 }
 
 Reply handle(Session& session, const wire::Call& call, std::string_view body) {
+  // A file that the function does not take must not become a later step's input.
+  const sys::ScopeExit drop_file([&] { session.channel->take_input(); });
   const std::size_t dot = call.function.rfind('.');
   const py::Ref function =
       py::import(call.function.substr(0, dot).c_str()).attribute(call.function.c_str() + (dot + 1));
@@ -157,6 +160,7 @@ void set_up(Session& session, const confine::Plan& plan, sys::Fd ruleset, wire::
     sys::check(::chdir(setup.workspace.c_str()), "enter the workspace " + setup.workspace);
     setup.write.push_back(setup.workspace);
     confine::confine_worker(plan, std::move(ruleset), {setup.read, setup.write});
+    thread_pools::size_for_session(setup.threads, setup.jobs);
     guest_function("startup", "enter_workspace")(path_object(setup.workspace));
     for (const auto* paths : {&setup.read, &setup.write}) {
       for (const std::string& path : *paths) {
@@ -165,7 +169,6 @@ void set_up(Session& session, const confine::Plan& plan, sys::Fd ruleset, wire::
             path_object(path), py::Ref::borrow(paths == &setup.write ? Py_True : Py_False));
       }
     }
-    thread_pools::size_for_session(setup.threads, setup.jobs);
     guards::set_rules(setup.rules, session.globals.get());
   } catch (const py::Error&) {
     reply.done.failure = describe_exception(py::take_exception(), Py_None);
@@ -188,6 +191,7 @@ void checkpoint(Session& session, bool expects_step, std::string_view scope) {
       scope == wire::kMainThreadOnly ? take_main_thread_checkpoint() : take_checkpoint(in_pause);
   if (!resumption) return;
   if (resumption->lost_threads) {
+    session.has_lost_threads = true;
     // One of them may have been inside the old channel, which then cannot be destroyed.
     [[maybe_unused]] const Channel* const abandoned = session.channel.release();
     session.channel = std::make_unique<Channel>();

@@ -1,8 +1,18 @@
 #include "worker/step/saving.h"
 
+#include <malloc.h>
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <csignal>
+
 #include "worker/guards/dynamic_code.h"
 #include "worker/guards/own_code.h"
+#include "worker/runtime/checkpoint/machine.h"
+#include "worker/runtime/checkpoint/threads.h"
+#include "worker/runtime/stack_sampler.h"
 #include "worker/step/compile.h"
+#include "worker/step/session.h"
 
 namespace stepbox::worker {
 namespace {
@@ -41,6 +51,56 @@ PyObject* add_future_flags(PyObject* /*module*/, PyObject* arguments) {
   return PyLong_FromLong(keep_future_flags(flags));
 }
 
+PyObject* take_file(PyObject* /*module*/, PyObject* /*unused*/) {
+  std::optional<sys::Fd> file = Session::current().channel->take_input();
+  return PyLong_FromLong(file ? file->release() : -1);
+}
+
+PyObject* address_of(PyObject* /*module*/, PyObject* exporter) {
+  Py_buffer view{};
+  if (PyObject_GetBuffer(exporter, &view, PyBUF_FULL_RO) != 0) return nullptr;
+  void* const address = view.buf;
+  PyBuffer_Release(&view);
+  return PyLong_FromVoidPtr(address);
+}
+
+PyObject* release_free_memory(PyObject* /*module*/, PyObject* /*unused*/) {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
+#endif
+  Py_RETURN_NONE;
+}
+
+// A process's only thread, asleep until another wakes it, never runs again. So this handler may
+// answer the request in its place.
+void answer_if_deadlocked(int /*signal*/, siginfo_t* /*info*/, void* context) {
+  const int error = errno;
+  if (machine::activity_of(*static_cast<ucontext_t*>(context)) == machine::Activity::kAsleep &&
+      count_other_threads() == 0U) {
+    const itimerval never{};
+    ::setitimer(ITIMER_REAL, &never, nullptr);
+    wire::Done done;
+    done.failure = wire::Failure{.type = "ThreadsNeeded",
+                                 .message = "it waits for a thread that this copy lacks"};
+    Session::current().channel->send_done(std::move(done), nullptr);
+    set_answered(true);
+    for (;;) ::pause();
+  }
+  errno = error;
+}
+
+PyObject* watch_for_deadlock(PyObject* /*module*/, PyObject* is_on) {
+  constexpr timeval kPeriod{0, 10'000};
+  if (!Session::current().has_lost_threads) Py_RETURN_NONE;
+  struct sigaction action{};
+  action.sa_sigaction = answer_if_deadlocked;
+  action.sa_flags = SA_SIGINFO | SA_RESTART;
+  ::sigaction(SIGALRM, &action, nullptr);
+  const itimerval timer = is_on == Py_True ? itimerval{kPeriod, kPeriod} : itimerval{};
+  ::setitimer(ITIMER_REAL, &timer, nullptr);
+  Py_RETURN_NONE;
+}
+
 }  // namespace
 
 PyMethodDef* saving_functions() {
@@ -48,6 +108,10 @@ PyMethodDef* saving_functions() {
       {"origin_of", origin_of, METH_O, nullptr},
       {"compile_own", compile_own, METH_VARARGS, nullptr},
       {"add_future_flags", add_future_flags, METH_VARARGS, nullptr},
+      {"take_file", take_file, METH_NOARGS, nullptr},
+      {"address_of", address_of, METH_O, nullptr},
+      {"release_free_memory", release_free_memory, METH_NOARGS, nullptr},
+      {"watch_for_deadlock", watch_for_deadlock, METH_O, nullptr},
       {},
   };
   return functions;

@@ -4,7 +4,7 @@
 
 namespace stepbox::worker {
 
-// What stepbox._guest.saving makes the code's functions again with.
+// What stepbox._guest.saving needs of the engine.
 PyMethodDef* saving_functions();
 
 }  // namespace stepbox::worker

@@ -47,6 +47,8 @@ struct Session {
   std::unique_ptr<Channel> channel = std::make_unique<Channel>();
   wire::Dialect dialect;
   bool is_notebook = false;
+  // This process is a copy that did not get the threads of its original.
+  bool has_lost_threads = false;
   // Of the current step.
   std::optional<wire::Buffer> answer;
 
