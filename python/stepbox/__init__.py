@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from stepbox._model.result import StepError as StepError
     from stepbox._model.result import ToolCall as ToolCall
     from stepbox._model.result import Usage as Usage
+    from stepbox._model.saving import DamagedFileError as DamagedFileError
     from stepbox._model.saving import Pause as Pause
     from stepbox._model.saving import Pending as Pending
     from stepbox._model.saving import SaveReport as SaveReport
@@ -52,7 +53,7 @@ _HOMES = {
     "_model.limits": "Limits",
     "_model.policy": "Policy Protection",
     "_model.result": "Error FileChange Finding Result StackFrame StepError ToolCall Usage",
-    "_model.saving": "Pause Pending SaveReport",
+    "_model.saving": "DamagedFileError Pause Pending SaveReport",
     "_model.verdict": "CaseResult Verdict",
     "_values.opaque": "Opaque",
     "_values.record": "Record",

@@ -41,8 +41,9 @@ def test_a_cut_changed_or_newer_file_is_refused_by_its_cause(saved, load, path):
     ]
     for content, cause in cases:
         path.write_bytes(content)
-        with pytest.raises(ValueError, match=cause):
+        with pytest.raises(ValueError, match=cause) as raised:
             load()
+        assert isinstance(raised.value, stepbox.DamagedFileError) == ("newer" not in cause)
 
 
 def test_a_large_file_is_checked_too(saved, load, path):

@@ -28,6 +28,12 @@ class SaveReport(Frozen):
         self.__dict__.update(lost=lost, lost_files=lost_files, warnings=warnings, size=size)
 
 
+class DamagedFileError(ValueError):
+    """The file is no saved session, or is cut short or changed, so no later load can succeed."""
+
+    __module__ = "stepbox"
+
+
 class Pause(BaseException):
     """Raise it in a tool to end the step until `Session.resume`. The code cannot catch it.
 

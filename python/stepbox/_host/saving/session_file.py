@@ -11,6 +11,8 @@ from contextlib import suppress
 from typing import Any
 from zlib import crc32
 
+from stepbox._model.saving import DamagedFileError
+
 VERSION = 1
 CHUNK_SIZE = 1 << 20
 _SIGNATURE = b"stepbox session "
@@ -145,31 +147,34 @@ class Reader:
     def refusal(self, reason: str) -> ValueError:
         return ValueError(f"{self.path!r} cannot be loaded: {reason}")
 
+    def damage(self, reason: str) -> DamagedFileError:
+        return DamagedFileError(*self.refusal(reason).args)
+
     def _read_header(self) -> dict[str, Any]:
         first = self._file.readline(len(_SIGNATURE) + 10)
         version = first.removeprefix(_SIGNATURE).removesuffix(b"\n")
         if (b"%s%d" % (_SIGNATURE, VERSION)).startswith(first):
-            raise self.refusal("it is cut short" if first else "it is empty, or cut short")
+            raise self.damage("it is cut short" if first else "it is empty, or cut short")
         if first.startswith(_SIGNATURE) and version.isdigit() and int(version) > VERSION:
             raise self.refusal(
                 f'a newer stepbox wrote it, in the format "session {int(version)}", and this one '
                 f"reads version {VERSION}. Upgrade stepbox"
             )
         if first != b"%s%d\n" % (_SIGNATURE, VERSION):
-            raise self.refusal("it is not a saved session")
+            raise self.damage("it is not a saved session")
         line, size = self._file.readline(_MAX_HEADER), os.fstat(self._file.fileno()).st_size
         self._start = len(first) + len(line)
         if not line.endswith(b"\n") and self._start == size:
-            raise self.refusal("it is cut short")
+            raise self.damage("it is cut short")
         header: Any = None
         with suppress(ValueError, RecursionError):
             header = json.loads(line)
         if not is_header(header):
-            raise self.refusal("it has been changed or damaged, for its header is malformed")
+            raise self.damage("it has been changed or damaged, for its header is malformed")
         expected = self._start + header["pending"] + header["state"] + _CHECKSUM_SIZE
         if size != expected:
             fault = "is cut short" if size < expected else "has been changed"
-            raise self.refusal(f"it {fault}: it has {size:,} bytes, and should have {expected:,}")
+            raise self.damage(f"it {fault}: it has {size:,} bytes, and should have {expected:,}")
         self._header_checksum = crc32(line, crc32(first))
         return header  # type: ignore[no-any-return]
 
@@ -196,7 +201,7 @@ class Reader:
         total = self.header["state"]
         yield from (_overlapped if total > LARGE else map)(read, sizes(total))
         if self._file.read() != checksum.to_bytes(_CHECKSUM_SIZE, "big"):
-            raise self.refusal("it has been changed or damaged, for its checksum does not match")
+            raise self.damage("it has been changed or damaged, for its checksum does not match")
         self._is_verified = True
 
     def verify(self) -> None:
