@@ -68,7 +68,9 @@ class GradingRunner(ProgramRunner):
         driver = self._driver
         with driver.turns.lock(), Turn(driver.turns):
             encoded = driver.codec.encode(arguments, driver.converter)
-            request = CallRequest(function, encoded, limits, "query", function, **self._flags)
+            request = CallRequest(
+                function, encoded, limits, "query", function, file=None, **self._flags
+            )
             return driver.result_of(driver.perform(request, limits), limits)
 
     def fork(self) -> GradingRunner:
