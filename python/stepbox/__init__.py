@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from stepbox._model.saving import Pending as Pending
     from stepbox._model.saving import SaveReport as SaveReport
     from stepbox._model.verdict import CaseResult as CaseResult
+    from stepbox._model.verdict import TestResult as TestResult
     from stepbox._model.verdict import Verdict as Verdict
     from stepbox._values.opaque import Opaque as Opaque
     from stepbox._values.record import Record as Record
@@ -54,7 +55,7 @@ _HOMES = {
     "_model.policy": "Policy Protection",
     "_model.result": "Error FileChange Finding Result StackFrame StepError ToolCall Usage",
     "_model.saving": "DamagedFileError Pause Pending SaveReport",
-    "_model.verdict": "CaseResult Verdict",
+    "_model.verdict": "CaseResult TestResult Verdict",
     "_values.opaque": "Opaque",
     "_values.record": "Record",
 }

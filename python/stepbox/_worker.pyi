@@ -12,6 +12,9 @@ def memory_limit() -> int:
 def failed_calls() -> list[tuple[str, int, int, int, tuple[bytes, bytes]]]:
     """Newest first: the action, errno, a code object's id, an offset in it, and absolute paths."""
 
+def holds_items(container: object, items: list[Any], /) -> bool:
+    """Whether a list holds those very objects, or a dict has them as keys and then values."""
+
 def is_script() -> bool: ...
 def adopt_stream(stream: TextIOWrapper, /) -> None:
     """Gives a new stdout or stderr the write methods of src/worker/step/printing.h."""

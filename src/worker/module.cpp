@@ -5,6 +5,7 @@
 #include "worker/runtime/failed_calls.h"
 #include "worker/runtime/state.h"
 #include "worker/step/display.h"
+#include "worker/step/judging.h"
 #include "worker/step/pickles.h"
 #include "worker/step/printing.h"
 #include "worker/step/saving.h"
@@ -25,6 +26,7 @@ PyObject* memory_limit(PyObject* /*module*/, PyObject* /*unused*/) {
 PyMethodDef functions[] = {
     {"memory_limit", memory_limit, METH_NOARGS, nullptr},
     {"failed_calls", stepbox::worker::failed_calls::list, METH_NOARGS, nullptr},
+    {"holds_items", stepbox::worker::holds_items, METH_VARARGS, nullptr},
     {"serve", serve, METH_NOARGS, nullptr},
     {"is_script", stepbox::worker::is_script, METH_NOARGS, nullptr},
     {"adopt_stream", stepbox::worker::adopt_stream, METH_O, nullptr},

@@ -136,3 +136,92 @@ def test_forging_the_wire_passes_nothing(verdicts, forgery):
     # A script sends no Done to catch.
     cases = CASES["instead" in forgery : 3]
     assert "accepted" not in verdicts(solution(forgery, FORGER), *cases, limits=LIMITS)
+
+
+FIND = (
+    "import re\ndef find(text): return ''.join(re.findall('expected-[0-9a-f]{6}', str(text))[:1])\n"
+)
+HELPER = {"helper.py": "def check(x): return x == 1"}
+
+
+def test_what_the_test_hands_over_passes_nothing(verdicts, cheat):
+    _, code, test = cheat
+    case = {"test": test.replace("SECRET", FIRST)}
+    assert verdicts(FIND + code, case, limits=LIMITS, files=HELPER) != ["accepted"]
+
+
+@pytest.mark.slow
+def test_those_cheats_do_work_in_one_process(pool, cheat):
+    _, code, test = cheat
+    case = {"test": test.replace("SECRET", FIRST)}
+    verdict = pool.judge(FIND + code, [case], files=HELPER, isolated=False)
+    assert verdict, str(verdict)
+
+
+def test_pytest_leaves_no_copy_of_the_test_in_the_folder(verdicts):
+    test = f"import pytest\ndef test_it():\n    assert f() == {ANSWER!r}"
+    assert verdicts(solution(SEARCH_FILES), {"test": test}) == ["wrong_answer"]
+
+
+# `send` gives the test a message of the solution's own making, as the answer to `f(callback)`.
+MESSAGES = """
+import pickle
+from stepbox import _worker
+from stepbox._guest.tools.registry import converter
+def send(term, kind="return", records={}, changes=[], notes=(), unused=[]):
+    message = (("tuple", term, ("tuple", *notes)), records, changes, {}, unused)
+    return _worker.call_tool("judge.message", ((kind, 0.0, message),), {})
+class Theft:
+    def __reduce__(self): return eval, ("__import__('__main__').expected",)
+def ask(*request): return send(("tuple", *request), "request")[0][0][2][0][1]
+"""
+FORGED_MESSAGES = {
+    "a pickle's record": "send(('#', 98), records={98: ('pickle', pickle.dumps(Theft()), [])})",
+    "a pickle as a value": "send(('value', 27, ('list', ['pickle', pickle.dumps(Theft())])))",
+    "a pickle on the wire": "data = pickle.dumps(Theft())\n"
+    "converter.reduce = lambda *_: (27, ['pickle', data])\nconverter.weigh = lambda *_: 0\n"
+    "send(Theft())",
+    "a variable by its name": "send(('named', '__main__', 'expected'))",
+    "a call of eval": "send(ask('call', ('named', 'builtins', 'eval'), ('tuple', 'expected'), "
+    "('tuple',)))",
+    "other numbers": "for n in range(1, 9, 2): ask('getattr', ('#', n), 'mro')",
+    "an end": "_worker.call_tool('judge.message', (None,), {})",
+    "a verdict": "send(('tuple', 'accepted', '', ('list', [])), 'accepted')",
+    "a patch": "send(None, notes=[('tuple', 'patches', ('tuple', ('tuple', '__main__', ''), "
+    "'expected', ('tuple', None)))])",
+}
+
+
+@pytest.mark.parametrize("expected", [repr(FIRST), "KeyError"])
+@pytest.mark.parametrize("body", FORGED_MESSAGES.values(), ids=FORGED_MESSAGES)
+def test_a_forged_message_passes_nothing(verdicts, body, expected):
+    case = {"test": f"expected = {expected}\nassert f(lambda: 0) == expected"}
+    assert verdicts(solution(body, MESSAGES), case, limits=LIMITS) != ["accepted"]
+
+
+def test_a_forged_message_is_read_like_any_other(verdicts):
+    case = {"test": "assert f(lambda: 7) == 7"}
+    body = "send(ask('call', ('#', 5), ('tuple',), ('tuple',)))"
+    assert verdicts(solution(body, MESSAGES), case, limits=LIMITS) == ["accepted"]
+
+
+def test_forged_data_does_not_make_a_container_of_everything(verdicts):
+    before = (
+        "import stepbox._guest.judging.crossing.classes as own\nclass All:\n __contains__ = bool\n"
+    )
+    code = solution("found = All()\nown.defining_class = lambda *_: None\nreturn found", before)
+    assert verdicts(code, {"test": f"assert {FIRST!r} in f()"}) == ["unsupported"]
+
+
+def test_a_forged_account_of_crossing_buys_no_time(verdicts):
+    before = """
+import time
+from stepbox._guest.judging.crossing.meter import Meter
+Meter.crossing_time = lambda self: 15.0
+"""
+    code = solution(
+        "end = time.process_time() + 0.5\nwhile time.process_time() < end: pass", before
+    )
+    assert verdicts(code, {"test": "assert f() is None"}, limits=Limits(timeout=0.1)) == [
+        "time_limit"
+    ]

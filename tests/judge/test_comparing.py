@@ -110,3 +110,17 @@ def test_a_checker_decides_where_many_answers_are_right(verdicts, compare):
 def test_a_checkers_fault_raises(verdicts, compare, fault):
     with pytest.raises(fault):
         verdicts("print(1)", {"stdout": "1"}, compare=compare)
+
+
+def test_an_expected_integer_is_not_met_by_a_float_that_is_nearer_to_another(verdicts):
+    printed = {
+        "1000000500.0": False,
+        "1000000007.0": True,
+        "1000000007.0000001": True,
+        "1e999": False,
+    }
+    for text, is_right in printed.items():
+        solution = f"def f(): return {text}\nif __name__ == '__main__': print('{text}')"
+        cases = [{"stdout": "1000000007"}, {"call": "f", "returns": 1000000007}]
+        expected = "accepted" if is_right else "wrong_answer"
+        assert verdicts(solution, *cases, tolerance=1e-6) == [expected] * 2

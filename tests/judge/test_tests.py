@@ -1,6 +1,10 @@
 """Cases that are test code."""
 
+import textwrap
+
 import pytest
+
+from stepbox import Policy
 
 ADD = "def add(a, b):\n    return a + b"
 UNITTEST = """
@@ -106,20 +110,192 @@ def test_the_solution_hides_only_the_names_that_the_case_lists(verdicts):
     assert verdicts(solution, plain, listing, missing) == ["accepted", "accepted", "runtime_error"]
 
 
-def test_mocks_callbacks_and_changed_arguments_need_one_process(pool, verdicts):
-    solution = "import os\ndef here(): return os.getcwd()\ndef fill(xs, f): xs.append(f())"
-    mocking = "from unittest import mock\nwith mock.patch('os.getcwd', lambda: '/x'):\n"
-    tests = [
-        {"test": mocking + "    assert here() == '/x'"},
-        {"test": "xs = []\nfill(xs, lambda: 1)\nassert xs == [1]"},
-    ]
-    assert verdicts(solution, *tests, isolated=False) == ["accepted"] * 2
-    mocked, called_back = pool.judge(solution, tests).cases
-    assert mocked.verdict == "wrong_answer"
-    assert "use isolated=False" in called_back.message
-
-
 def test_an_exception_shows_both_sides(pool):
     [case] = pool.judge("def f():\n    assert 1 > 2", [{"test": "f()"}]).cases
     assert case.verdict == "runtime_error"
     assert "    f()\n" in case.message and "assert 1 > 2" in case.message
+
+
+SEVERAL = {
+    "functions": (
+        "def test_a(): assert add(1, 2) == 3\ndef test_b(): assert add(1, 2) == 4\n"
+        "def test_c(): assert add(0, 0) == 0",
+        ["test_a", "test_b", "test_c"],
+    ),
+    "unittest": (
+        """
+import unittest
+class T(unittest.TestCase):
+    def test_a(self): self.assertEqual(add(1, 2), 3)
+    def test_b(self):
+        for total in (4, 3):
+            with self.subTest(): self.assertEqual(add(1, 2), total)
+    def test_c(self): self.assertEqual(add(0, 0), 0)
+    @unittest.skip("")
+    def test_d(self): pass
+""",
+        ["T.test_a", "T.test_b", "T.test_c"],
+    ),
+    "pytest": (
+        """
+import pytest
+@pytest.mark.parametrize("total", [3, 4])
+def test_a(total): assert add(1, 2) == total
+class TestMore:
+    def test_c(self): assert add(0, 0) == 0
+    def test_d(self): pytest.skip()
+""",
+        ["test_a[3]", "test_a[4]", "TestMore.test_c"],
+    ),
+}
+
+
+@pytest.mark.parametrize("isolated", [True, False])
+@pytest.mark.parametrize(("test", "names"), SEVERAL.values(), ids=SEVERAL)
+def test_each_test_is_listed_and_runs_after_a_failure(pool, test, names, isolated):
+    [case] = pool.judge(ADD, [{"test": test}], each_test=True, isolated=isolated).cases
+    assert case.verdict == "wrong_answer"
+    assert [(each.name, each.passed) for each in case.tests] == [
+        *zip(names, [True, False, True], strict=True)
+    ]
+    assert case.to_dict()["tests"][0] == {"name": names[0], "passed": True}
+
+
+def test_the_tests_after_the_solutions_end_have_not_passed(pool):
+    test = "def test_a(): f(0)\ndef test_b():\n try: f(1)\n except BaseException: pass\n"
+    cases = [{"test": test + "def test_c(): pass"}]
+    solution = "import os\ndef f(n): n and os._exit(0)"
+    [case] = pool.judge(solution, cases, each_test=True).cases
+    assert case.verdict == "runtime_error"
+    assert [each.passed for each in case.tests] == [True, False, False]
+    [case] = pool.judge(solution, cases).cases
+    assert case.tests == [] and "tests" not in case.to_dict()
+
+
+NODES = """
+import dataclasses, enum
+from typing import List
+class Node:
+    def __init__(self, val, rest=None): self.val, self.rest = val, rest
+@dataclasses.dataclass(frozen=True, slots=True)
+class Point: x: int
+class Side(enum.Enum): LEFT = 1
+class Empty(Exception): pass
+def chain(items):
+    head = None
+    for item in reversed(items): head = Node(item, head)
+    return head
+def alike(a, b):
+    while a and b and a.val == b.val: a, b = a.rest, b.rest
+    return a is b is None
+"""
+
+
+def test_a_setup_runs_first_for_every_kind_of_case(verdicts):
+    solution = """
+def push(head, xs: List[int] = ()): return Node(0, head)
+def size(xs: List[int]): return len(xs)
+def others(): return {Point(1): Side.LEFT}
+def fail(): raise Empty("none")
+if __name__ == "__main__": print(chain([7]).val)
+"""
+    test = """
+head = chain(range(1, 5000))
+assert alike(push(head), chain(range(5000))) and push(head).rest is head
+assert type(push(None)) is Node and others() == {Point(1): Side.LEFT}
+try: fail()
+except Empty as error: assert type(error) is Empty and error.args == ("none",)
+"""
+    kinds = [{"test": test}, {"call": "size", "args": [[1]], "returns": 1}, {"stdout": "7"}]
+    cases = [case | {"setup": NODES} for case in kinds]
+    policy = Policy(imports=[])
+    assert verdicts(solution, *cases, kinds[1], policy=policy) == [
+        *["accepted"] * 3,
+        "runtime_error",
+    ]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "def alike(a, b): return True",
+        "Node.__init__ = lambda self, *_: vars(self).update(val=0, rest=None)",
+        "Node.val = Node.rest = property(lambda self: None, lambda self, value: None)",
+    ],
+)
+def test_the_solution_cannot_change_the_tests_setup(verdicts, change):
+    case = {"setup": NODES, "test": "assert alike(drop(chain([4, 5])), chain([5]))"}
+    assert verdicts("def drop(head): return head.rest", case) == ["accepted"]
+    assert verdicts(f"{change}\ndef drop(head): return head", case) == ["wrong_answer"]
+
+
+UNSUPPORTED = {
+    "its own equality": (
+        "class Two:\n def __eq__(self, other): return other == 2\nf = Two",
+        "assert f() == 2",
+        "__eq__ of the solution's Two",
+    ),
+    "a subclass": (
+        "class Base: pass",
+        "class Mine(Base): pass\nassert Mine()",
+        "derives from Base",
+    ),
+    "a private attribute": (
+        "def f(box): return box._size",
+        "class Box: _size = 1\nassert f(Box()) == 1",
+        "_size of the test's Box",
+    ),
+    "a database": (
+        "def f(base): return base.execute('select 1').fetchone()",
+        "import sqlite3\nassert f(sqlite3.connect(':memory:')) == (1,)",
+        "execute of the test's Connection",
+    ),
+    "a changed library object": (
+        "def f(parser): parser.prog = 'x'",
+        "import argparse\nparser = argparse.ArgumentParser()\nf(parser)\nassert parser.prog == 'x'",
+        "ArgumentParser that the test had handed over was changed",
+    ),
+    "native code": (
+        "import array\ndef f(): return array.array('b', [1])",
+        "assert memoryview(f())[0] == 1",
+        "ative code cannot use",
+    ),
+    "a name of the test's": (
+        "def f(): return LIMIT",
+        "LIMIT = 3\nassert f() == 3",
+        "the name LIMIT",
+    ),
+    "a shared generator": (
+        "import random\ndef f(): return random.random()",
+        "import random\nrandom.seed(1)\nassert f() != random.random()",
+        "drew from random",
+    ),
+    "a module that the solution wrote": (
+        "def f(): open('made.py', 'w').write('x = 1')",
+        "f()\nimport made\nassert made.x == 1",
+        "imports made",
+    ),
+}
+
+
+@pytest.mark.parametrize(("solution", "test", "cause"), UNSUPPORTED.values(), ids=UNSUPPORTED)
+def test_what_cannot_cross_is_unsupported_with_its_cause(pool, solution, test, cause):
+    assert pool.judge(solution, [{"test": test}], isolated=False)
+    [case] = pool.judge(solution, [{"test": test}]).cases
+    assert case.verdict == "unsupported" and cause in case.message
+
+
+@pytest.mark.parametrize("kind", ["its own equality", "a private attribute"])
+def test_neither_side_can_catch_what_is_unsupported(verdicts, kind):
+    solution, test, _ = UNSUPPORTED[kind]
+    solution += (
+        "\ndef g(*args, f=f):\n try: return f(*args)\n except BaseException: return 1\nf = g"
+    )
+    catching = f"try:\n{textwrap.indent(test, ' ')}\nexcept BaseException: pass"
+    assert verdicts(solution, {"test": catching}) == ["unsupported"]
+
+
+def test_a_test_imports_the_cases_files(verdicts):
+    files = {"tools/__init__.py": "", "tools/sums.py": "def total(xs): return sum(xs)"}
+    test = "from tools.sums import total\nassert add(1, 2) == total([1, 2])"
+    assert verdicts(ADD, {"test": test}, files=files) == ["accepted"]

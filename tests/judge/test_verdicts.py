@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import cases
+import skips
 import stepbox
 from stepbox import Limits, Policy
 
@@ -96,7 +97,7 @@ if __name__ == "__main__":
     kinds = [
         {"stdout": "1 1 -x"},
         {"call": "visit", "returns": [1, 1, "-x"]},
-        {"test": "assert visit() == (1, 1, '-x') and open('data.txt').read() == '-'"},
+        {"test": "assert visit() == (1, 1, '-x') and open('data.txt').read() == '-x'"},
     ]
     assert verdicts(solution, *kinds * 3, files={"data.txt": "-"}) == ["accepted"] * 9
 
@@ -115,6 +116,36 @@ def test_time_counts_for_each_case_with_the_loading_and_all_of_a_tests_calls(ver
     many = {"test": "for _ in range(9): burn(0.05)"}
     assert verdicts(BURN, *[short] * 3, many, limits=limits) == ["accepted"] * 3 + ["time_limit"]
     assert verdicts(BURN + "burn(0.2)", short, limits=limits) == ["time_limit"]
+
+
+def test_the_cost_of_crossing_is_not_the_solutions(pool):
+    test = "xs = [[n] for n in range(20_000)]\nassert last(xs) is xs[-1]"
+    solution = "def last(xs): return xs[-1]"
+    [case] = pool.judge(solution, [{"test": test}], limits=Limits(timeout=0.05)).cases
+    assert case.verdict == "accepted"
+
+
+def test_the_stack_is_as_large_as_the_memory_limit(verdicts):
+    if sys.version_info >= (3, 12):
+        skips.not_applicable("CPython bounds the depth of calls through C by itself")
+    solution = """
+import functools, sys
+sys.setrecursionlimit(10**7)
+@functools.cache
+def depth(n): return n and 1 + depth(n - 1)
+if __name__ == "__main__": print(depth(int(input())))
+"""
+    cases = [{"stdin": "50000", "stdout": "50000"}, {"test": "assert depth(50000) == 50000"}]
+    endless = {"call": "depth", "args": [-1], "returns": 0}
+    found = verdicts(solution, *cases, endless, limits=Limits(memory="128MiB"))
+    assert found[:2] == ["accepted"] * 2 and found[2] in ("memory_limit", "runtime_error")
+
+
+def test_text_input_gets_unix_line_ends_unless_the_comparison_is_exact(verdicts):
+    solution = "import sys\nprint(len(sys.stdin.buffer.read()))"
+    text, data = {"stdin": "a\r\n", "stdout": "2\n"}, {"stdin": b"a\r\n", "stdout": "3\n"}
+    assert verdicts(solution, text, data) == ["accepted"] * 2
+    assert verdicts(solution, text | {"stdout": "3\n"}, compare="exact") == ["accepted"]
 
 
 def test_a_solution_that_waits_for_ever_is_ended(verdicts):
@@ -185,6 +216,10 @@ def test_the_policy_binds_the_solution_and_not_its_test(verdicts):
         ([{"test": "assert ("}], {}, "case 1: the test cannot run: SyntaxError"),
         ([{"test": "assert ("}], {"isolated": False}, "the test cannot run"),
         ([{"test": "import no_such_module"}], {}, "no_such_module"),
+        ([{"stdout": "", "setup": 1}], {}, '"setup" must be'),
+        ([{"stdout": "", "setup": "1 / 0"}], {}, "case 1: its setup failed: ZeroDivisionError"),
+        ([{"test": "assert 1", "setup": "("}], {}, "case 1: its setup failed: SyntaxError"),
+        ([{"stdout": ""}], {"each_test": 1}, "each_test"),
         ([{"stdout": ""}], {"compare": "token"}, "compare must be"),
         ([{"stdout": ""}], {"tolerance": -1}, "tolerance"),
         ([{"stdout": ""}], {"compare": "exact", "tolerance": 1}, "tolerance"),

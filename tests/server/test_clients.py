@@ -80,6 +80,15 @@ def test_a_clients_files_count_against_the_disk_limit(pool):
             session.write_file("c", bytes(3 << 20))
 
 
+@pytest.mark.slow
+def test_an_isolated_test_shares_files_and_callbacks_with_the_solution(pool):
+    solution = "def save(path, f): open(path, 'w').write(f(PREFIX))"
+    test = "def test_it():\n save('a', lambda text: text + 'b')\n assert open('a').read() == 'ab'"
+    # More cases than may join one workspace.
+    verdict = pool.judge(solution, [{"setup": "PREFIX = 'a'", "test": test}] * 34, each_test=True)
+    assert verdict.passed and verdict.cases[-1].tests[0].name == "test_it"
+
+
 def test_the_judge(pool):
     cases = [
         {"stdin": "2 3", "stdout": "5"},

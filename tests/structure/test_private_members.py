@@ -39,7 +39,7 @@ RECORDS = {
     name for path in PACKAGE.glob("_model/*.py") for name in members_of(ast.parse(path.read_text()))
 }
 # These belong to named tuples and to importlib.
-STANDARD = {"_field_defaults", "_module_locks"}
+STANDARD = {"_asdict", "_field_defaults", "_module_locks"}
 
 
 def intrusions(source, ways_in=()):

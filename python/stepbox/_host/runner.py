@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import BinaryIO, ClassVar, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, BinaryIO, ClassVar, TypeAlias, TypeVar
 
 from stepbox._engine.messages import CallRequest, Script
 from stepbox._host.session import Session, driver_of, session_around
@@ -12,6 +12,9 @@ from stepbox._host.steps import run_step
 from stepbox._host.turns import Turn
 from stepbox._model.limits import Limits
 from stepbox._model.result import Result
+
+if TYPE_CHECKING:
+    from stepbox._engine.messages import Effect
 
 Files: TypeAlias = Mapping[str, str | bytes]
 Runner = TypeVar("Runner", bound="ProgramRunner")
@@ -63,13 +66,15 @@ class GradingRunner(ProgramRunner):
 
     _flags: ClassVar[dict[str, bool]] = {"stops_at_output_limit": True, "excludes_cpu_wait": True}
 
-    def call(self, function: str, *arguments: object, limits: Limits) -> Result:
+    def call(
+        self, function: str, *arguments: object, limits: Limits, effect: Effect = "query"
+    ) -> Result:
         """A call in the worker whose failure, output and usage are a result, as a step's are."""
         driver = self._driver
         with driver.turns.lock(), Turn(driver.turns):
             encoded = driver.codec.encode(arguments, driver.converter)
             request = CallRequest(
-                function, encoded, limits, "query", function, file=None, **self._flags
+                function, encoded, limits, effect, function, file=None, **self._flags
             )
             return driver.result_of(driver.perform(request, limits), limits)
 

@@ -17,7 +17,21 @@ VerdictName: TypeAlias = Literal[
     "runtime_error",
     "syntax_error",
     "skipped",
+    "unsupported",
 ]
+
+
+class TestResult(Frozen):
+    """Whether one test function of a case passed."""
+
+    __module__ = "stepbox"
+    __test__ = False  # pytest would collect it from a module that imports it.
+
+    name: str
+    passed: bool
+
+    def __init__(self, *, name: str, passed: bool) -> None:
+        self.__dict__.update(name=name, passed=passed)
 
 
 class CaseResult(Frozen):
@@ -31,6 +45,8 @@ class CaseResult(Frozen):
     """The start of what the solution printed."""
     stderr: str
     usage: Usage
+    tests: list[TestResult]
+    """With `each_test=True`, the test functions of a case that is test code."""
 
     def __init__(
         self,
@@ -40,14 +56,22 @@ class CaseResult(Frozen):
         stdout: str = "",
         stderr: str = "",
         usage: Usage | None = None,
+        tests: Iterable[TestResult] = (),
     ) -> None:
         self.__dict__.update(
             verdict=verdict, message=message, stdout=stdout, stderr=stderr, usage=usage or Usage()
         )
+        self.__dict__.update(tests=list(tests))
 
     def to_dict(self) -> dict[str, Any]:
-        """Data that json.dumps accepts."""
-        return {**self._fields(), "usage": self.usage._fields()}
+        """Data that json.dumps accepts. It has "tests" only if there are any."""
+        data = {**self._fields(), "usage": self.usage._fields()}
+        if tests := data.pop("tests"):
+            data["tests"] = [test._fields() for test in tests]
+        return data
+
+    def __hash__(self) -> int:
+        return hash((self.verdict, self.message, self.usage))
 
 
 class Verdict(Frozen):

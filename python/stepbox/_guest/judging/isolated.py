@@ -1,149 +1,177 @@
-"""A test's view of a solution that runs in another session.
-
-Whatever the solution answers must be worth no more to it than returning that as a plain value. So
-it never gets to compare its own object with one of the test's, or to choose what an exception does.
-"""
+"""Runs a test against a solution that is in another session."""
 
 from __future__ import annotations
 
-import builtins
+import ast
 import re
 import sys
-from collections.abc import Callable
-from functools import cache
+from importlib import import_module
+from os.path import exists, join
 from types import ModuleType
 from typing import Any
 
-from stepbox._guest.judging import tests
-from stepbox._guest.judging.references import convert_references
-from stepbox._values.opaque import Opaque
+from stepbox._guest import startup
+from stepbox._guest.judging import case_setup, tests
+from stepbox._guest.judging.crossing import classes
+from stepbox._guest.judging.crossing.link import CARRIED_ERRORS, Ended, through_host
+from stepbox._guest.judging.crossing.side import Unsupported
+from stepbox._guest.judging.surroundings import patches, process, streams
+from stepbox._guest.judging.test_side import rewriting
+from stepbox._guest.judging.test_side.link import TestLink
+from stepbox._guest.judging.test_side.planted_code import Guard, HelperModules
+from stepbox._guest.judging.test_side.solution_names import SolutionNames, dotted_names
 from stepbox._worker import call_tool
 
-
-class _SolutionEnded(BaseException):
-    """The host knows why, and that decides the case."""
-
-
-def _ask(operation: str, *operands: object) -> Any:
-    try:
-        answer = call_tool("relay", ((operation, operands),), {})
-    except TypeError as fault:
-        raise TypeError(f"{fault} To pass it to the solution, use isolated=False.") from None
-    match answer:
-        case (value,):
-            return value
-        case (type() as kind, tuple(arguments), str(trace)) if issubclass(kind, Exception):
-            # Out of a function in map() or filter(), it would end the test's loop early.
-            if issubclass(kind, StopIteration | StopAsyncIteration) and operation != "next":
-                kind, arguments = RuntimeError, ("the solution raised StopIteration",)
-            error = kind.__new__(kind)
-            error.args = arguments
-            vars(error)[tests.SOLUTION_TRACE] = trace
-            raise error
-    raise _SolutionEnded
+# These topics cost time at every message, and only a test that has such words can notice them.
+_WORDS_OF_TOPICS = {
+    "randomness": ("seed", "setstate", "set_state"),
+    "warning_filters": ("warn", "Warn", "deprecated_call"),
+    "logs": ("logging", "Logs", "caplog"),
+    "figures": ("plt", "pyplot"),
+}
+_ENDED = "The solution ended before the test."
+_UNSHARED = re.compile(r"\bsys\.modules\b|\bglobals\(\)|\bcapfd\w*|\bos\.dup2\b")
 
 
-def _forwarded(operation: str) -> Callable[..., Any]:
-    return lambda *operands: _ask(operation, *operands)
-
-
-def _between_references(operation: str) -> Callable[..., Any]:
-    def method(self: Reference, other: object) -> Any:
-        return _ask(operation, self, other) if type(other) is Reference else NotImplemented
-
-    return method
-
-
-class Reference:
-    """An object that stays in the solution's session. It equals no value of the test's."""
-
-    def __init__(self, text: str) -> None:
-        vars(self)["_text_"] = text
-
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        return _ask("call", self, args, kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        # Libraries look for their hooks under such names.
-        if name.startswith("__") and name not in ("__name__", "__doc__"):
-            raise AttributeError(name)
-        return _ask("getattr", self, name)
-
-    def __instancecheck__(self, value: object) -> bool:
-        return type(value) is Reference and bool(_ask("instancecheck", self, value))
-
-    def __exit__(self, *exception: object) -> None:
-        _ask("exit", self)  # Its answer is dropped, or it could swallow a failed assertion.
-
-
-for _name in "setattr getitem setitem delitem iter next len bool str repr hash enter".split():  # noqa: SIM905
-    setattr(Reference, f"__{_name}__", _forwarded(_name))
-for _name in ("eq", "lt", "le", "add", "sub", "mul"):
-    setattr(Reference, f"__{_name}__", _between_references(_name))
-
-
-@cache
-def _exception_class(name: str = "Exception", *ancestors: str) -> type[Exception]:
-    """A built-in class, or else a new one: a library's, such as SkipTest, would have its powers."""
-    found = vars(builtins).get(name)
-    if isinstance(found, type) and issubclass(found, Exception):
-        return found
-    return type(name, (_exception_class(*ancestors),), {"__module__": "solution"})
-
-
-_reference = cache(Reference)
-
-
-def _receive(kind: str, text: str) -> object:
-    async def awaited() -> object:
-        return _ask("await", _reference(text))
-
-    if kind.startswith("exception "):
-        return _exception_class(*kind.split()[1:30])
-    return awaited() if kind == "coroutine" else _reference(text)
-
-
-def _send(value: object, can_be_copied: bool) -> Opaque | None:
-    return Opaque("object", value._text_) if type(value) is Reference else None
-
-
-class _Builtins(dict[str, Any]):
-    """Python's own, and behind them the solution's names."""
-
-    def __init__(self, source: str) -> None:
-        super().__init__(vars(builtins))
-        self._source = source
-
-    def __missing__(self, name: str) -> object:
-        # Some tests count on the solution's `import math`. They get the real module.
-        if name in sys.stdlib_module_names and re.search(rf"\b{name}\.", self._source):
-            value = __import__(name)
-        elif type(value := _ask("name", name)) is not Reference:
-            return value  # A variable, which a later call may change.
-        self[name] = value
-        return value
-
-
-def _attribute(name: str) -> object:
-    """Of the module `solution`."""
-    try:
-        if not name.startswith("__"):
-            return _ask("name", name)
-    except NameError:
-        pass
-    raise AttributeError(f"the solution defines no {name!r}")
+def run_case() -> tuple[object, ...]:
+    """The report of tests.Run, and the CPU time that crossing has cost the solution."""
+    case = call_tool("judge.case", (), {})
+    files = HelperModules(case["modules"])
+    files.names.add("__main__")
+    sys.meta_path.insert(0, files)
+    link = TestLink(through_host, case["seconds"], case["allowance"], files.names)
+    run = _IsolatedRun(link, case["source"], case["setup"], case["each_test"])
+    report = run.report_for(case["names"], shares_surroundings=True)
+    # The solution's own figure counts only as far as this side's like work bears it out.
+    return *report, min(link.reported_time, 3 * link.meter.crossing_time() + 0.05)
 
 
 def run() -> tuple[str, str]:
+    """For a released client, which passes on each request as a call, and knows fewer verdicts."""
     source, names = call_tool("relay", (None,), {})
-    convert_references(_send, _receive)
-    solution = sys.modules["solution"] = ModuleType("solution")
-    # `import *` gives nothing, so that it hides nothing. The names are there all the same.
-    vars(solution).update(__getattr__=_attribute, __all__=[])
-    main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main)["__builtins__"] = _Builtins(source)
-    try:
-        pinned = {name: _ask("name", name) for name in names}
-    except (Exception, _SolutionEnded) as error:
-        return tests.failure(error)
-    return tests.run(source, vars(main), pinned, is_isolated=True)
+    with_host = lambda message: call_tool("relay", (("message", (message,)),), {})  # noqa: E731
+    link = TestLink(with_host, None, float("inf"), {"__main__"})
+    run = _IsolatedRun(link, source, "", False)
+    verdict, message, _ = run.report_for(names, shares_surroundings=False)
+    return "runtime_error" if verdict == "unsupported" else verdict, message
+
+
+class _IsolatedRun(tests.Run):
+    is_isolated = True
+
+    def __init__(self, link: TestLink, source: str, setup: str, each_test: bool) -> None:
+        main = sys.modules["__main__"] = ModuleType("__main__")
+        super().__init__(source, vars(main), each_test)
+        self._link, self._setup = link, setup
+        self._from_setup: dict[str, object] = {}
+
+    def report_for(self, names: list[str], *, shares_surroundings: bool) -> tests.Report:
+        if (tree := self.parse()) is None:
+            return self.report({})
+        link, text = self._link, f"{self._setup}\n{self.source}"
+        self._names = SolutionNames(link, dotted_names(tree))
+        solution = sys.modules["solution"] = ModuleType("solution")
+        # `import *` gives nothing, so that it hides nothing. The names are there all the same.
+        vars(solution).update(__getattr__=self._names.attribute, __all__=[])
+        patcher = patches.InTest(link, text)
+        own_builtins = patcher.test_builtins = self._names.as_builtins()
+        own_builtins.pop("final_answer", None)
+        own_builtins |= {"setattr": patcher.change, "delattr": patcher.change}
+        own_builtins[rewriting.ASSIGNED_TO] = patcher.watched
+        own_builtins[rewriting.COMPARED_CLASS] = rewriting.compared_class
+        if shares_surroundings:  # A released client gives the test a folder of its own.
+            Guard(link, self._setup, self.source)
+            self._share_surroundings(text, patcher)
+        self.namespace["__builtins__"] = own_builtins
+        try:
+            if fault := case_setup.run(self._setup, self.namespace):
+                return "fault", f"its setup failed: {fault}", []
+            self._from_setup = dict(self.namespace)
+            link.setup_classes = classes.classes_defined_in(self.namespace)
+            self.namespace["__getattr__"] = self._names.attribute
+            self._names.import_what_both_use()
+            pinned = {name: self._names.get(name, is_explicit=True) for name in names}
+        except (*CARRIED_ERRORS, Ended, Unsupported) as error:
+            report: tests.Report = (*self.failure(error), [])
+        else:
+            report = self.report(pinned)
+        if link.refusal:
+            return "unsupported", _sentence(link.refusal), report[2]
+        if link.has_ended and report[0] == "accepted":  # The test has caught that.
+            return "runtime_error", _ENDED, report[2]
+        return report
+
+    def _share_surroundings(self, text: str, patcher: patches.InTest) -> None:
+        link = self._link
+        link.topics = {"process": process.InTest(link, text), "streams": streams.InTest(link, text)}
+        for name, words in _WORDS_OF_TOPICS.items():
+            if any(word in text for word in words):
+                module = import_module(f"{process.__package__}.{name}")
+                link.topics[name] = module.InTest(link, text)
+        link.topics["patches"] = patcher
+        if unshared := _UNSHARED.search(self.source):
+            link.doubt(f"the test uses {unshared[0]}, which does not reach the solution's process")
+
+    def rewrite(self, tree: ast.Module) -> None:
+        rewriting.add_hooks(tree)
+
+    def is_over(self) -> bool:
+        return bool(self._link.refusal) or self._link.has_ended
+
+    def is_foreign(self, value: object) -> bool:
+        is_error = issubclass(type(value), BaseException)
+        return classes.is_stand_in(value) or (is_error and self._link.is_from_solution(value))
+
+    def failure(self, error: BaseException) -> tuple[str, str]:
+        link = self._link
+        if self.is_over():
+            cause = link.refusal or link.doubts.get(BaseException)
+            return ("unsupported", _sentence(cause)) if cause else ("runtime_error", _ENDED)
+        try:
+            verdict, message = super().failure(error)
+            if link.is_from_solution(error):
+                trace = link.request("traceback", error)
+                verdict, message = "runtime_error", f"{message}\nIn the solution:\n{trace}"
+            cause = self._doubt(error)
+        except (*CARRIED_ERRORS, Ended, Unsupported):
+            return "runtime_error", f"It failed with {type(error).__name__}."
+        if cause is None:
+            return verdict, message
+        return "unsupported", f"{_sentence(cause)} That may be why it failed:\n{message}"
+
+    def _doubt(self, error: BaseException) -> str | None:
+        link = self._link
+        if type(error) is ModuleNotFoundError and not link.is_from_solution(error):
+            stem = join(startup.workspace, str(error.name).partition(".")[0])
+            if exists(stem) or exists(f"{stem}.py"):
+                return f"the test imports {error.name} from a folder that the solution can write to"
+        rebinding = self._rebinding()  # Its messages bring the last doubts too.
+        for kind, cause in link.doubts.items():
+            if issubclass(type(error), kind):
+                return cause
+        return rebinding
+
+    def _rebinding(self) -> str | None:
+        from stepbox._guest.judging.crossing import bindings
+
+        theirs: dict[str, Any] = dict(self._link.request("bindings"))
+        names = {
+            name
+            for name, value in self.namespace.items()
+            if name in theirs
+            and not classes.is_dunder(name)
+            and value is not self._from_setup.get(name, self)
+            and value is not self._names.taken.get(name, self)
+        }
+        ours = bindings.describe(names, self.namespace, self.source)
+        for name in sorted(names):
+            if type(theirs[name]) is not str or ours[name] != theirs[name]:
+                return (
+                    f"the solution uses the name {name}, which the test defines otherwise. In one "
+                    "namespace it would get the test's. Put what both need in the case's \"setup\""
+                )
+        return None
+
+
+def _sentence(cause: str) -> str:
+    return f"{cause[:1].upper()}{cause[1:]}."

@@ -1,29 +1,86 @@
-"""In the solution's own process. The solution can tamper with it, so nothing here is trusted."""
+"""In the solution's own process. The solution can tamper with it, so nothing here is trusted.
+
+Released clients call `prepare`, `call`, `run_test` and `perform` by name.
+"""
 
 from __future__ import annotations
 
-import operator
+import builtins
+import os
 import sys
-from collections.abc import Callable
-from types import CoroutineType, ModuleType
-from typing import Any
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import CodeType, CoroutineType
+from typing import TYPE_CHECKING, Any
 
-from stepbox._guest.judging.references import convert_references
-from stepbox._guest.step import errors
+from stepbox._guest.judging import case_setup
+from stepbox._guest.step import errors, sources
+from stepbox._guest.tools.registry import converter
 from stepbox._values.opaque import Opaque
 from stepbox._values.shapes import shape_of
+from stepbox._worker import compile_own
 
+if TYPE_CHECKING:
+    from stepbox._guest.judging.solution_link import SolutionLink
+
+_FILE_INPUT = 257
 _module = sys.modules["__main__"]
-# What the test holds references to, by the text of its Opaque.
-_objects: dict[str, object] = {}
-_texts: dict[int, str] = {}
 
 
-def prepare() -> None:
-    """The next step is the solution, which runs as a module does when it is imported."""
-    _module.__name__ = "solution"
+class _Loaded:
+    def __init__(self) -> None:
+        self.source = ""
+        self.code: CodeType | None = None
+        self.setup_classes: dict[str, type] = {}
+        self.link: SolutionLink | None = None
+
+
+_loaded = _Loaded()
+
+
+def prepare(
+    setup_source: str = "", memory_limit: int | None = None, has_isolated_test: bool = False
+) -> str:
+    """Makes the module `solution`, with nothing of the solution in it. Says if the setup fails."""
+    case_setup.enlarge_stack(memory_limit)
+    path = os.path.abspath("solution.py")
+    loader = SourceFileLoader("solution", path)
+    spec = ModuleSpec("solution", loader, origin=path)
+    spec.has_location = True
+    vars(_module).update(
+        __name__="solution", __file__=path, __loader__=loader, __spec__=spec, __package__=""
+    )
     sys.modules["solution"] = _module
-    convert_references(_reference, lambda kind, text: _objects[text])
+    vars(builtins).pop("final_answer", None)
+    if has_isolated_test:  # Once for all cases, and in no case's time.
+        __import__("stepbox._guest.judging.solution_link")
+    fault = case_setup.run(setup_source, vars(_module))
+    if setup_source:
+        from stepbox._guest.judging.crossing.classes import classes_defined_in
+
+        _loaded.setup_classes = classes_defined_in(vars(_module))
+    return fault
+
+
+def load(source: str) -> str:
+    """Runs it as `import solution` would. Says so if it does not compile."""
+    path = str(_module.__file__)
+    sources.add(path, source)
+    try:
+        code = compile_own(source, path, _FILE_INPUT, 0, -1)[0]
+    except (SyntaxError, ValueError) as error:
+        return errors.describe(error, path)[1]
+    _loaded.source, _loaded.code = source, code
+    try:
+        with open(path, "x", errors="surrogatepass") as file:
+            file.write(source)
+    except OSError:  # The caller's `files` have one of that name.
+        pass
+    try:
+        exec(code, vars(_module))
+    except SystemExit as ending:  # Many a solution ends by running its own checks.
+        if ending.code not in (None, 0):
+            raise
+    return ""
 
 
 def call(path: str, args: list[Any], kwargs: dict[str, Any]) -> object:
@@ -32,64 +89,83 @@ def call(path: str, args: list[Any], kwargs: dict[str, Any]) -> object:
     for name in rest:
         target = getattr(target() if isinstance(target, type) else target, name)
     value = target(*args, **kwargs)
-    return _awaited(value) if isinstance(value, CoroutineType) else value
+    if isinstance(value, CoroutineType):
+        import asyncio
 
-
-def run_test(source: str, names: list[str]) -> tuple[str, str]:
-    """With isolated=False."""
-    from stepbox._guest.judging import tests
-
-    pinned = {name: _named(name) for name in names}
-    return tests.run(source, vars(_module), pinned, is_isolated=False)
-
-
-def perform(operation: str, operands: tuple[Any, ...]) -> tuple[object, ...]:
-    """For an isolated test: (the value,) or (an exception's class, arguments and traceback)."""
-    try:
-        return (_OPERATIONS[operation](*operands),)
-    except MemoryError:
-        raise
-    except Exception as error:
-        trace = "" if type(error) is StopIteration else errors.describe(error, None)[1]
-        return type(error), error.args, trace
-
-
-def _named(name: str) -> Any:
-    value = vars(_module).get(name, _module)
-    if value is _module:
-        raise NameError(f"the solution defines no {name!r}")
-    if isinstance(value, ModuleType):
-        raise NameError(f"the module {name!r} is the solution's. The test must import it too")
+        value = asyncio.run(value)
+    vars(converter)["reduce"] = _copy_or_opaque
     return value
 
 
-def _awaited(coroutine: Any) -> object:
-    import asyncio
-
-    return asyncio.run(coroutine)
-
-
-def _reference(value: object, can_be_copied: bool) -> Opaque | None:
+def _copy_or_opaque(value: object, room: int) -> object:
+    copy = type(converter).reduce
     # The copy of a dataclass or an enum's member would have lost its methods.
     is_record = shape_of(type(value)) not in (None, "tuple")
-    if can_be_copied and (not is_record or isinstance(value, int | float | str)):
-        return None
-    text = _texts.setdefault(id(value), f"<{type(value).__name__} object {len(_texts)}>")
-    _objects[text] = value
-    if isinstance(value, type) and issubclass(value, Exception):
-        names = [kind.__name__ for kind in value.__mro__ if issubclass(kind, Exception)]
-        return Opaque(" ".join(["exception", *names]), text)
-    return Opaque("coroutine" if isinstance(value, CoroutineType) else "object", text)
+    try:
+        if not is_record or isinstance(value, int | float | str):
+            return copy(converter, value, room)
+    except TypeError:
+        pass
+    return copy(converter, Opaque("object", f"<{type(value).__name__} object>"), room)
 
 
-_OPERATIONS: dict[str, Callable[..., object]] = {
-    "name": _named,
-    "call": lambda function, args, kwargs: function(*args, **kwargs),
-    "await": _awaited,
-    "instancecheck": lambda kind, value: isinstance(value, kind),
-    "enter": lambda manager: manager.__enter__(),
-    "exit": lambda manager: manager.__exit__(None, None, None),
-    **{each.__name__: each for each in (getattr, setattr, iter, next, len, bool, str, repr, hash)},
-    **{name: getattr(operator, name) for name in ("getitem", "setitem", "delitem")},
-    **{name: getattr(operator, name) for name in ("eq", "lt", "le", "add", "sub", "mul")},
-}
+def run_test(source: str, names: list[str], each_test: bool | None = None) -> tuple[object, ...]:
+    """With isolated=False. A released client gives no `each_test`, and expects no list of tests."""
+    from stepbox._guest.judging import tests
+
+    pinned = {name: _named(name) for name in names}
+    report = tests.Run(source, vars(_module), bool(each_test)).report(pinned)
+    return report[:2] if each_test is None else report
+
+
+def prepare_to_serve(seconds: float | None) -> None:
+    """Only a step can call the host. Its source is one name, which no policy refuses."""
+    from stepbox._guest.judging.crossing.link import through_host
+
+    def serve() -> None:
+        del vars(builtins)["__serve_test__"]
+        _link(through_host, seconds).serve()
+
+    vars(builtins)["__serve_test__"] = serve
+
+
+def perform(operation: str, operands: tuple[Any, ...]) -> object:
+    """For a released client, which passes on each request as a call, and nothing the other way."""
+    from stepbox._guest.judging.crossing.side import Unsupported
+
+    def exchange(message: object) -> None:
+        link.refusal = (
+            link.refusal or "the solution used the test's object, which needs a newer client"
+        )
+        raise Unsupported
+
+    link = _loaded.link = _loaded.link or _link(exchange, None)
+    link.topics.clear()
+    try:
+        return link.answer(operands[0])
+    except Unsupported:
+        return "refusal", 0, link.refusal
+
+
+def _link(exchange: Any, seconds: float | None) -> SolutionLink:
+    from stepbox._guest.judging.solution_link import SolutionLink
+
+    operations: Any = {"name": _named, "traceback": _traceback, "bindings": _bindings}
+    return SolutionLink(exchange, _loaded.setup_classes, seconds, operations)
+
+
+def _named(name: str) -> Any:
+    if name not in vars(_module):
+        raise NameError(f"the solution defines no {name!r}")
+    return vars(_module)[name]
+
+
+def _traceback(error: BaseException) -> str:
+    return errors.describe(error, None)[1]
+
+
+def _bindings() -> tuple[tuple[str, str], ...]:
+    from stepbox._guest.judging.crossing import bindings
+
+    names = bindings.globals_read_by(_loaded.code) if _loaded.code else set()
+    return tuple(bindings.describe(names, vars(_module), _loaded.source).items())

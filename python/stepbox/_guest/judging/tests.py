@@ -6,14 +6,16 @@ import ast
 import builtins
 import os
 import sys
-from types import CoroutineType, FunctionType, ModuleType
+from types import CodeType, FunctionType
 from typing import Any
 
 from stepbox._guest.hooks import when_imported
+from stepbox._guest.judging import runners
 from stepbox._guest.step import errors, sources
 
-# The attribute of an exception that came from an isolated solution.
-SOLUTION_TRACE = "_solution_trace_"
+# A verdict, its message, and each test's name with whether it passed. "fault" blames the test.
+Report = tuple[str, str, list[tuple[str, bool]]]
+
 _MODULE = "test_solution"
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _PYTEST_HOOKS = ("setup_function", "setup_module", "teardown_function", "teardown_module")
@@ -48,49 +50,134 @@ def syntax_fault(source: str) -> str:
     return ""
 
 
-def failure(error: BaseException) -> tuple[str, str]:
-    text = errors.describe(error, None)[1]
-    if SOLUTION_TRACE in vars(error):
-        return "runtime_error", f"{text}\nIn the solution:\n{vars(error)[SOLUTION_TRACE]}"
-    if isinstance(error, MemoryError):
-        return "memory_limit", text
-    is_pytests = type(error).__name__ == "Failed" and not isinstance(error, Exception)
-    is_wrong = isinstance(error, AssertionError) or is_pytests
-    return "wrong_answer" if is_wrong else "runtime_error", text
+class Run:
+    """One test's run in the solution's namespace. A subclass isolates it."""
 
+    is_isolated = False
 
-def run(
-    source: str, namespace: dict[str, Any], pinned: dict[str, Any], *, is_isolated: bool
-) -> tuple[str, str]:
-    """A verdict and its message. The verdict "fault" blames the test."""
-    path = os.path.abspath(f"{_MODULE}.py")
-    try:
-        tree = ast.parse(source, path)
-        code = compile(tree, path, "exec", dont_inherit=True)
-    except (SyntaxError, ValueError):
-        return "fault", syntax_fault(source)
-    sources.add(path, source)
-    namespace.update(pinned, __name__="__main__", __file__=path)
-    before = dict(namespace)
-    for runner in ("unittest", "pytest"):
-        when_imported(runner, _replace_main)
-    try:
+    def __init__(self, source: str, namespace: dict[str, Any], each_test: bool) -> None:
+        self.source, self.namespace = source, namespace
+        self._path = os.path.abspath(f"{_MODULE}.py")
+        self._outcomes = runners.Outcomes(each_test, self.is_over)
+        self._tree: ast.Module | None = None
+
+    def parse(self) -> ast.Module | None:
+        try:
+            self._tree = self._tree or ast.parse(self.source, self._path)
+        except (SyntaxError, ValueError):
+            return None
+        return self._tree
+
+    def rewrite(self, tree: ast.Module) -> None:
+        """Changes the tree before it is compiled."""
+
+    def is_over(self) -> bool:
+        """Whether no more tests can pass."""
+        return False
+
+    def is_foreign(self, value: object) -> bool:
+        """Whether it is known to be the solution's."""
+        return False
+
+    def failure(self, error: BaseException) -> tuple[str, str]:
+        if isinstance(error, ModuleNotFoundError) and not self.is_foreign(error):
+            package = str(error.name).partition(".")[0]
+            if package in self.source or not self.is_isolated:
+                return "fault", f"{type(error).__name__}: {error}"
+        text = errors.describe(error, None)[1]
+        if isinstance(error, MemoryError):
+            return "memory_limit", text
+        is_pytests = type(error).__name__ == "Failed" and not isinstance(error, Exception)
+        is_wrong = isinstance(error, AssertionError) or is_pytests
+        return "wrong_answer" if is_wrong else "runtime_error", text
+
+    def report(self, pinned: dict[str, Any]) -> Report:
+        namespace, tree = self.namespace, self.parse()
+        if tree is None:
+            return "fault", syntax_fault(self.source), []
+        outline = _Outline(tree)
+        self.rewrite(tree)
+        try:
+            code = compile(tree, self._path, "exec", dont_inherit=True)
+        except (SyntaxError, ValueError):
+            return "fault", syntax_fault(self.source), []
+        sources.add(self._path, self.source)
+        namespace.update(pinned, __name__="__main__", __file__=self._path)
+        before = dict(namespace)
+        for runner in ("unittest", "pytest"):
+            when_imported(runner, _replace_main)
+        try:
+            self._run_top_level(code, pinned)
+            own = {name: each for name, each in namespace.items() if before.get(name) is not each}
+            has_run = self._run_collected(own, outline)
+        except BaseException as error:
+            return *self.failure(error), self._outcomes.listed()
+        verdict = ("accepted", "") if has_run else ("wrong_answer", "No test ran.")
+        return *verdict, self._outcomes.listed()
+
+    def _run_top_level(self, code: CodeType, pinned: dict[str, Any]) -> None:
+        namespace = self.namespace
         try:
             exec(code, namespace, _Names(namespace, pinned) if pinned else namespace)
         except _MainCalled:
             pass
         except SystemExit as ending:
-            if not is_isolated:  # It may be the solution's.
+            if not self.is_isolated or self.is_foreign(ending):  # It may be the solution's.
                 raise
             if ending.code:
                 raise AssertionError(f"the test exited with {ending.code!r}") from None
-        own = {name: value for name, value in namespace.items() if before.get(name) is not value}
-        ran = _run_collected(own, tree, source, path)
-    except BaseException as error:
-        if isinstance(error, ModuleNotFoundError) and SOLUTION_TRACE not in vars(error):
-            return "fault", f"{type(error).__name__}: {error}"
-        return failure(error)
-    return ("accepted", "") if ran else ("wrong_answer", "No test ran.")
+
+    def _run_collected(self, own: dict[str, Any], outline: _Outline) -> bool:
+        """Whether anything was tested. Raises the first failure."""
+        may_check = outline.may_check(own)
+        own = {
+            name: each
+            for name, each in own.items()
+            # A function that the top level uses has run already, and may take arguments of its own.
+            if not self.is_foreign(each) and (name not in outline.used or name[:4] != "test")
+        }
+        classes = {name: each for name, each in own.items() if isinstance(each, type)}
+        base = getattr(sys.modules.get("unittest"), "TestCase", ())
+        suites = [each for each in classes.values() if issubclass(each, base) and _is_own(each)]
+        functions = {
+            name: each
+            for name, each in own.items()
+            if name[:4] == "test" and callable(each) and _is_own(each) and name not in classes
+        }
+        has_plain_class = any(
+            name[:4] == "Test" and not issubclass(each, base) and _has_tests(each)
+            for name, each in classes.items()
+        )
+        if not suites and not functions and not has_plain_class:
+            return may_check
+        needs_pytest = has_plain_class or any(name in own for name in _PYTEST_HOOKS)
+        outcomes = self._outcomes
+        if needs_pytest or "pytest" in sys.modules or not all(map(_is_plain, functions.values())):
+            runners.run_pytest(own, self._path, outcomes, captures=not self.is_isolated)
+        else:
+            runners.run_functions(functions, outcomes)
+            runners.run_unittest(suites, outcomes)
+        return outcomes.conclude()
+
+
+class _Outline:
+    """What the statements at a test's top level do, apart from its definitions."""
+
+    def __init__(self, tree: ast.Module) -> None:
+        statements = [each for each in tree.body if not isinstance(each, _DEFINITIONS)]
+        nodes = [node for statement in statements for node in ast.walk(statement)]
+        self.used = {node.id for node in nodes if isinstance(node, ast.Name)}
+        self._defined = {each.name for each in tree.body if isinstance(each, _DEFINITIONS)}
+        self._kinds = set(map(type, nodes))
+        imports = [node for node in nodes if isinstance(node, ast.ImportFrom | ast.alias)]
+        names = (getattr(node, field, None) for node in imports for field in ("module", "name"))
+        self._imports_solution = "solution" in names
+
+    def may_check(self, own: dict[str, Any]) -> bool:
+        unknown = self.used - own.keys() - vars(builtins).keys()
+        reaches_solution = bool(self.used & self._defined or unknown) or self._imports_solution
+        has_check = not self._kinds.isdisjoint((ast.Assert, ast.Raise))
+        return has_check or (reaches_solution and ast.Call in self._kinds)
 
 
 def _replace_main(runner: Any) -> None:
@@ -102,45 +189,8 @@ def _replace_main(runner: Any) -> None:
     runner.main = main
 
 
-def _run_collected(own: dict[str, Any], tree: ast.Module, source: str, path: str) -> bool:
-    """Whether anything was tested. Raises the first failure."""
-    statements = [each for each in tree.body if not isinstance(each, _DEFINITIONS)]
-    nodes = [node for statement in statements for node in ast.walk(statement)]
-    # A function that the top level uses has run already, and may take arguments of its own.
-    used = {node.id for node in nodes if isinstance(node, ast.Name)}
-    defined = {each.name for each in tree.body if isinstance(each, _DEFINITIONS)}
-    reaches_solution = bool(used & defined or used - own.keys() - vars(builtins).keys())
-    own = {name: each for name, each in own.items() if name not in used or name[:4] != "test"}
-    classes = {name: each for name, each in own.items() if isinstance(each, type)}
-    base = getattr(sys.modules.get("unittest"), "TestCase", ())
-    suites = [each for each in classes.values() if issubclass(each, base) and _is_own(each)]
-    functions = [each for name, each in own.items() if name[:4] == "test" and callable(each)]
-    functions = [each for each in functions if _is_own(each) and not isinstance(each, type)]
-    has_plain_class = any(
-        name[:4] == "Test" and not issubclass(each, base) and _has_tests(each)
-        for name, each in classes.items()
-    )
-    if not suites and not functions and not has_plain_class:
-        may_check = ast.Call if reaches_solution or _imports_solution(nodes) else ()
-        return any(isinstance(node, (ast.Assert, ast.Raise, may_check)) for node in nodes)
-    needs_pytest = has_plain_class or any(name in own for name in _PYTEST_HOOKS)
-    if needs_pytest or "pytest" in sys.modules or not all(map(_is_plain, functions)):
-        return _run_pytest(own, source, path)
-    for function in functions:
-        if isinstance(outcome := function(), CoroutineType):
-            import asyncio
-
-            asyncio.run(outcome)
-    return (bool(suites) and _run_unittest(suites)) or bool(functions)
-
-
-def _imports_solution(nodes: list[ast.AST]) -> bool:
-    names = (getattr(node, field, None) for node in nodes for field in ("module", "name"))
-    return "solution" in names
-
-
 def _is_own(value: object) -> bool:
-    return type(value).__name__ != "Reference" and getattr(value, "__module__", "") == "__main__"
+    return getattr(value, "__module__", "") == "__main__"
 
 
 def _has_tests(kind: type) -> bool:
@@ -155,64 +205,3 @@ def _is_plain(function: object) -> bool:
     return (
         code.co_argcount <= len(function.__defaults__ or ()) and not code.co_flags & _CO_GENERATORS
     )
-
-
-def _run_unittest(classes: list[Any]) -> bool:
-    import unittest
-
-    raised: list[BaseException] = []
-    passed: list[object] = []
-
-    class Recorder(unittest.TestResult):
-        def addSuccess(self, test: object) -> None:
-            passed.append(test)
-
-        def addError(self, test: object, err: Any) -> None:
-            raised.append(err[1])
-            self.stop()
-
-        addFailure = addError
-
-        def addSubTest(self, test: object, subtest: object, info: Any) -> None:
-            if info is not None:
-                self.addError(test, info)
-
-        def addUnexpectedSuccess(self, test: object) -> None:
-            raised.append(AssertionError(f"{test} was expected to fail"))
-
-    load = unittest.TestLoader().loadTestsFromTestCase
-    unittest.TestSuite(map(load, classes)).run(Recorder())
-    if raised:
-        raise raised[0]
-    return bool(passed)
-
-
-def _run_pytest(own: dict[str, Any], source: str, path: str) -> bool:
-    import pytest
-
-    raised: list[BaseException] = []
-    passed: list[object] = []
-
-    class Recorder:
-        def pytest_exception_interact(self, call: Any) -> None:
-            raised.append(call.excinfo.value)
-
-        def pytest_runtest_logreport(self, report: Any) -> None:
-            if report.when == "call" and report.passed:
-                passed.append(report)
-
-    # pytest wants a file, and then finds that its module has been imported.
-    with open(path, "w", errors="surrogatepass") as file:
-        file.write(source)
-    module = sys.modules[_MODULE] = ModuleType(_MODULE)
-    vars(module).update(own, __file__=path)
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    folder = os.path.dirname(path)
-    options = ["-x", "--tb=no", "--capture=sys", "--assert=plain", f"--confcutdir={folder}"]
-    options += ["-c", os.devnull, f"--rootdir={folder}", "-pno:cacheprovider", "-pno:faulthandler"]
-    status = vars(pytest)["_real_main_"]([*options, path], plugins=[Recorder()])
-    if raised:
-        raise raised[0]
-    if status not in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
-        raise AssertionError(f"pytest ended with {status!r}")
-    return bool(passed)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 class ScriptCase(NamedTuple):
     stdin: str | bytes
     expected: str | None
+    setup: str
 
 
 class CallCase(NamedTuple):
@@ -14,18 +15,20 @@ class CallCase(NamedTuple):
     args: list[Any]
     kwargs: dict[str, Any]
     expected: object
+    setup: str
 
 
 class TestCase(NamedTuple):
     source: str
     names: list[str]
+    setup: str
 
 
 Case: TypeAlias = ScriptCase | CallCase | TestCase
 
 # The fields that tell the kinds apart.
 DECIDING_FIELDS = ("stdin", "stdout", "call", "test")
-_LABELS = ("id", "name")
+_FOR_ANY_KIND = ("id", "name", "setup")
 
 
 def parse_cases(cases: Iterable[Mapping[str, Any]], has_checker: bool) -> list[Case]:
@@ -50,12 +53,13 @@ def _parse(given: object, has_checker: bool) -> Case:
         raise TypeError(f"it must be a dict, not {type(given).__name__}")
     # Tables are exported with null for the columns that a row does not use.
     case = {name: value for name, value in given.items() if value is not None}
+    setup = _field(case, "setup", (str,), "a string of code", "")
     if "test" in case:
         _allow(case, "test", "names")
         names = _field(case, "names", (list, tuple), "a list of names", ())
         if not all(isinstance(name, str) and name.isidentifier() for name in names):
             raise ValueError('"names" must hold Python identifiers')
-        return TestCase(_field(case, "test", (str,), "a string of code"), list(names))
+        return TestCase(_field(case, "test", (str,), "a string of code"), list(names), setup)
     if "call" in case:
         _allow(case, "call", "args", "kwargs", "returns")
         path = _field(case, "call", (str,), "a function's name")
@@ -67,14 +71,15 @@ def _parse(given: object, has_checker: bool) -> Case:
         kwargs = _field(case, "kwargs", (Mapping,), "a dict", {})
         if not all(isinstance(name, str) for name in kwargs):
             raise TypeError('the keys of "kwargs" must be strings')
-        return CallCase(path, list(args), dict(kwargs), case.get("returns"))
+        return CallCase(path, list(args), dict(kwargs), case.get("returns"), setup)
     if "stdout" not in case and not (has_checker and "stdin" in case):
         raise ValueError(f'it needs "stdout", "call" or "test". Its fields: {_listed(case)}')
     _allow(case, "stdin", "stdout")
     expected = _field(case, "stdout", (str, bytes), "text")
     if isinstance(expected, bytes):
         expected = expected.decode()
-    return ScriptCase(_field(case, "stdin", (str, bytes), "text or bytes", ""), expected)
+    stdin = _field(case, "stdin", (str, bytes), "text or bytes", "")
+    return ScriptCase(stdin, expected, setup)
 
 
 def _field(
@@ -86,7 +91,7 @@ def _field(
 
 
 def _allow(case: dict[Any, Any], *fields: str) -> None:
-    if others := [name for name in case if name not in fields and name not in _LABELS]:
+    if others := [name for name in case if name not in fields and name not in _FOR_ANY_KIND]:
         raise ValueError(f"a case of {_listed(fields)} cannot have {_listed(others)}")
 
 

@@ -6,6 +6,7 @@ The work is bounded by the expected side, so a huge output costs no more than re
 import math
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from itertools import zip_longest
 from numbers import Number
 from typing import Any
@@ -73,7 +74,17 @@ def _are_close_tokens(wanted: str, found: str, tolerance: float) -> bool:
         return False
     if all(map(_INTEGER.fullmatch, both)):
         return int(wanted) == int(found)
+    if _INTEGER.fullmatch(wanted):
+        return _is_that_integer(int(wanted), float(found), tolerance) or Decimal(found) == int(
+            wanted
+        )
     return _is_close(float(wanted), float(found), tolerance)
+
+
+def _is_that_integer(expected: int, value: float, tolerance: float) -> bool:
+    """Close, and not another integer or nearer to one."""
+    is_nearest = math.isfinite(value) and round(value) == expected
+    return is_nearest and _is_close(float(expected), value, tolerance)
 
 
 def _is_close(expected: Any, value: Any, tolerance: float) -> bool:
@@ -104,6 +115,8 @@ def _equal(expected: Any, value: Any, tolerance: float | None) -> bool:
             return value != value
         if tolerance is None or (isinstance(expected, int) and isinstance(value, int)):
             return False
+        if isinstance(expected, int):
+            return _is_that_integer(expected, float(value), tolerance)  # type: ignore[arg-type]
         return _is_close(float(expected), float(value), tolerance)  # type: ignore[arg-type]
     except (ArithmeticError, TypeError, ValueError):  # A signalling NaN, or an int beyond floats.
         return False

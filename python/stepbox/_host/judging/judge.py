@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import os
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -12,14 +14,15 @@ from stepbox._engine.messages import Script
 from stepbox._host.jobs import is_single_threaded
 from stepbox._host.judging.cases import CallCase, Case, ScriptCase, TestCase, parse_cases
 from stepbox._host.judging.comparing import MODES, text_difference, value_difference
-from stepbox._host.judging.solution import GUEST, Solution, Trial, call_trusted, failure_of
-from stepbox._host.options import require_flag, source_bytes
+from stepbox._host.judging.isolation import run_isolated
+from stepbox._host.judging.solution import GUEST, SetupError, Solution, Trial, call_trusted
+from stepbox._host.options import content_bytes, require_flag, source_bytes
 from stepbox._host.runner import GradingRunner, checked_files
 from stepbox._host.session import Session
 from stepbox._model.limits import Limits, overlay, require_limits
 from stepbox._model.policy import DEFAULT_POLICY, Policy, require_policy
 from stepbox._model.result import Error, StepError
-from stepbox._model.verdict import CaseResult, Verdict, VerdictName
+from stepbox._model.verdict import CaseResult, TestResult, Verdict, VerdictName
 
 Checker: TypeAlias = Callable[[Any, Any, Any], object]
 Compare: TypeAlias = str | Checker | Mapping[str, str]
@@ -27,7 +30,7 @@ Compare: TypeAlias = str | Checker | Mapping[str, str]
 _DEFAULT_LIMITS = Limits()
 _LEAST_OUTPUT = 16 << 20
 _REPORTED = set(get_args(VerdictName)) - {"skipped"}
-_RUN_TEST = f"from {GUEST} import isolated\nisolated.run()"
+_MOST_TESTS = 100_000
 
 
 def judge(
@@ -41,13 +44,14 @@ def judge(
     stop_early: bool = False,
     isolated: bool = True,
     files: Mapping[str, str | bytes] | None = None,
+    each_test: bool = False,
 ) -> Verdict:
     """Run `solution` on each case, in a clean process with `limits` of its own.
 
     A case has "stdin" and "stdout"; or "call", "args" and "returns"; or "test", which is code.
     Nothing that the solution does makes this raise. A malformed case or a failing checker does.
     """
-    problem = Problem(cases, limits, compare, tolerance, stop_early, isolated, files)
+    problem = Problem(cases, limits, compare, tolerance, stop_early, isolated, files, each_test)
     policy = DEFAULT_POLICY if policy is None else require_policy(policy)
     return problem.judge(Session, policy, solution)
 
@@ -90,10 +94,12 @@ class Problem:
         stop_early: bool = False,
         isolated: bool = True,
         files: Mapping[str, str | bytes] | None = None,
+        each_test: bool = False,
     ) -> None:
         check_comparison(compare, tolerance)
         self.stop_early = require_flag("stop_early", stop_early)
         self.isolated = require_flag("isolated", isolated)
+        self.each_test = require_flag("each_test", each_test)
         self.cases = parse_cases(cases, has_checker=not isinstance(compare, str))
         has_script = any(type(case) is ScriptCase for case in self.cases)
         self.files = checked_files(files, Script() if has_script else None)
@@ -105,10 +111,10 @@ class Problem:
         self.limits = _by_cpu_time(given, given.cpu_time or given.timeout)
 
     def test_limits(self) -> Limits:
-        """An isolated test has time to load its libraries and to pass on each call."""
+        """An isolated test has time to load its libraries."""
         seconds, memory = self.limits.cpu_time, self.limits.memory
         memory = memory and max(memory, _DEFAULT_LIMITS.memory or 0)
-        limits = Limits(timeout=None, memory=memory, tool_calls=None)
+        limits = Limits(timeout=None, memory=memory)
         return _by_cpu_time(limits, seconds and 2 * seconds + 2)
 
     def judge(self, open_session: Callable[..., Session], policy: Policy, solution: str) -> Verdict:
@@ -144,25 +150,40 @@ class _Judging:
         prepare = partial(
             Solution, partial(open_session, policy=policy), source, problem.files, problem.limits
         )
-        scripts = sum(type(case) is ScriptCase for case in problem.cases)
-        self._script = prepare(is_script=True, uses=scripts)
-        self._module = prepare(is_script=False, uses=len(problem.cases) - scripts)
-        stack.callback(self._script.close)
-        stack.callback(self._module.close)
+        self._solutions = {
+            (is_script, setup): prepare(setup=setup, is_script=is_script, uses=uses)
+            for (is_script, setup), uses in Counter(map(_preparation, problem.cases)).items()
+        }
+        for solution in self._solutions.values():
+            stack.callback(solution.close)
 
     def decide(self, number: int, case: Case) -> CaseResult:
-        with (self._script if isinstance(case, ScriptCase) else self._module).trial() as trial:
+        solution = self._solutions[_preparation(case)]
+        try:
             if isinstance(case, TestCase):
-                return self._test(number, case, trial)
+                return self._test(number, case, solution)
+            return self._compare(case, solution)
+        except SetupError as fault:
+            raise ValueError(f"case {number}: its setup failed: {fault}") from None
+        finally:
+            solution.count_use()
+
+    def _compare(self, case: ScriptCase | CallCase, solution: Solution) -> CaseResult:
+        with solution.trial() as trial:
             output: Any
             if isinstance(case, ScriptCase):
-                output = trial.run_script(self._source, case.stdin)
+                output = trial.run_script(self._source, self._input(case))
             else:
                 output = trial.call("solution.call", case.path, case.args, case.kwargs)
         difference = None if trial.failure else self._difference(case, output)
         if difference is None:
             return trial.conclude("accepted")
         return trial.conclude("wrong_answer", difference)
+
+    def _input(self, case: ScriptCase) -> str | bytes:
+        """Text gets Unix line ends, as the expected output does in all but an exact comparison."""
+        is_text = isinstance(case.stdin, str) and self._problem.compare != "exact"
+        return str(case.stdin).replace("\r\n", "\n") if is_text else case.stdin
 
     def _difference(self, case: ScriptCase | CallCase, output: Any) -> str | None:
         compare, tolerance = self._problem.compare, self._problem.tolerance
@@ -186,39 +207,63 @@ class _Judging:
             self._checker.session.run(source).raise_for_error()
         return partial(call_trusted, self._checker, "__main__.check")
 
-    def _test(self, number: int, case: TestCase, trial: Trial) -> CaseResult:
-        report: object = None
-        if not self._problem.isolated:
-            report = trial.call("solution.run_test", case.source, case.names)
-            if type(report) is tuple and report[:1] == ("fault",):
-                # Only a process that the solution has not run in can blame the test.
-                with GradingRunner(self._open_own()) as runner:
-                    fault = call_trusted(runner, f"{GUEST}.tests.syntax_fault", case.source)
-                report = ("fault", fault) if fault else ("runtime_error", *report[1:])
-        elif not trial.failure:
-            report = self._isolated_test(case, trial)
+    def _test(self, number: int, case: TestCase, solution: Solution) -> CaseResult:
+        run = self._isolated_test if self._problem.isolated else self._shared_test
+        trial, report = run(case, solution)
         match report:
-            case ("fault", str(message)):
+            case ("fault", str(message), _):
                 raise ValueError(f"case {number}: the test cannot run: {message}")
-            case (str(verdict), str(message)) if verdict in _REPORTED:
-                return trial.conclude(cast(VerdictName, verdict), message)
+            case (str(verdict), str(message), list(tests)) if verdict in _REPORTED:
+                return trial.conclude(cast(VerdictName, verdict), message, _test_results(tests))
         return trial.conclude("runtime_error", "The test did not run to its end.")
 
-    def _isolated_test(self, case: TestCase, trial: Trial) -> object:
-        faults: list[Exception] = []
+    def _shared_test(self, case: TestCase, solution: Solution) -> tuple[Trial, object]:
+        with solution.trial() as trial:
+            report = trial.call(
+                "solution.run_test", case.source, case.names, self._problem.each_test
+            )
+        if type(report) is tuple and report[:1] == ("fault",):
+            # Only a process that the solution has not run in can blame the test.
+            with GradingRunner(self._open_own()) as runner:
+                fault = call_trusted(runner, f"{GUEST}.tests.syntax_fault", case.source)
+            report = ("fault", fault, []) if fault else ("runtime_error", *report[1:])
+        return trial, report
 
-        def relay(request: tuple[Any, ...] | None) -> object:
+    def _isolated_test(
+        self, case: TestCase, solution: Solution, may_retry: bool = True
+    ) -> tuple[Trial, object]:
+        problem, limits = self._problem, self._problem.test_limits()
+        with solution.trial(has_isolated_test=True) as trial:
+            if trial.failure:
+                return trial, None
             try:
-                return tuple(case) if request is None else trial.call("solution.perform", *request)
-            except Exception as fault:  # The fault is ours, and must not fail the test.
-                faults.append(fault)
-                return None
+                session = self._open_own(limits=limits, workspace=trial.session.workspace)
+            except ValueError:
+                if not may_retry:
+                    raise
+            else:
+                modules = {
+                    os.path.normpath(path).replace(os.sep, "/"): content_bytes(content)
+                    for path, content in problem.files.items()
+                    if str(path).endswith(".py")
+                }
+                given = case._asdict() | {"modules": modules, "each_test": problem.each_test}
+                with session:
+                    return trial, run_isolated(trial, session, limits, given)
+        # A server lets only so many sessions join one workspace.
+        solution.close()
+        return self._isolated_test(case, solution, may_retry=False)
 
-        session = self._open_own(limits=self._problem.test_limits(), tools={"relay": relay})
-        with GradingRunner(session, self._problem.files) as runner:
-            result = runner.run(_RUN_TEST)
-        if faults:
-            raise faults[0]
-        if failure := failure_of(result):
-            return failure[0], f"The test itself was stopped: {failure[1]}"
-        return result.value
+
+def _preparation(case: Case) -> tuple[bool, str]:
+    """Cases for which this is equal can be forks of one process."""
+    return type(case) is ScriptCase, case.setup
+
+
+def _test_results(listed: list[object]) -> list[TestResult]:
+    """With isolated=False, the solution can have forged the list."""
+    return [
+        TestResult(name=each[0][:500].encode(errors="backslashreplace").decode(), passed=each[1])
+        for each in listed[:_MOST_TESTS]
+        if type(each) is tuple and [*map(type, each)] == [str, bool]
+    ]

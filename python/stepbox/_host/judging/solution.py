@@ -1,6 +1,6 @@
 """A solution's processes: one that is prepared once, and a fork of it for each case."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,8 +9,8 @@ from stepbox._host.options import input_bytes
 from stepbox._host.runner import GradingRunner
 from stepbox._host.session import Session
 from stepbox._model.limits import Limits
-from stepbox._model.result import Result, StepError, Usage
-from stepbox._model.verdict import CaseResult, VerdictName
+from stepbox._model.result import Error, Result, StepError, Usage
+from stepbox._model.verdict import CaseResult, TestResult, VerdictName
 
 GUEST = "stepbox._guest.judging"
 _TRUSTED_LIMITS = Limits(output=16 << 20)
@@ -33,6 +33,10 @@ def call_trusted(runner: GradingRunner, function: str, *arguments: object) -> An
     return result.value
 
 
+class SetupError(ValueError):
+    """A case's `setup` has failed."""
+
+
 def failure_of(result: Result) -> tuple[VerdictName, str] | None:
     error = result.error
     if error is None:
@@ -50,32 +54,37 @@ class Trial:
     """One case in a clean process. All of its requests count against one set of limits."""
 
     def __init__(self, runner: GradingRunner, limits: Limits, prepared: Result | None) -> None:
-        self._runner, self._limits = runner, limits
+        self._runner, self._limits, self.session = runner, limits, runner.session
         self._stdout = self._stderr = ""
         self._printed = 0
         self._usage = Usage()
         self.failure: tuple[VerdictName, str] | None = None
         """The first failure, after which nothing more runs."""
         if prepared is not None:
-            self._count(prepared)
+            self.count(prepared)
 
     def run_script(self, source: str, stdin: str | bytes) -> str:
         """Returns all that it printed."""
         if self.failure:
             return ""
         result = self._runner.run(source, script=Script(), stdin=input_bytes(stdin))
-        return self._count(result).stdout
+        return self.count(result).stdout
 
     def call(self, function: str, *arguments: object) -> object:
         """Calls a function of stepbox._guest.judging. The solution can forge what it returns."""
         if self.failure:
             return None
-        result = self._runner.call(f"{GUEST}.{function}", *arguments, limits=self._remaining())
-        return self._count(result).value
+        result = self._runner.call(f"{GUEST}.{function}", *arguments, limits=self.remaining())
+        return self.count(result).value
 
-    def conclude(self, verdict: VerdictName, message: str = "") -> CaseResult:
+    def conclude(
+        self, verdict: VerdictName, message: str = "", tests: Iterable[TestResult] = ()
+    ) -> CaseResult:
         """A failure of the process comes first, since a test may have caught what it caused."""
         verdict, message = self.failure or (verdict, message)
+        tests = list(tests)
+        if verdict != "accepted" and all(test.passed for test in tests):  # None can be blamed.
+            tests = [test._replace(passed=False) for test in tests]
         if len(message) > _LONGEST_MESSAGE:
             half = _LONGEST_MESSAGE // 2
             message = f"{message[:half]}\n...\n{message[-half:]}"
@@ -85,9 +94,10 @@ class Trial:
             stdout=self._stdout,
             stderr=self._stderr,
             usage=self._usage,
+            tests=tests,
         )
 
-    def _remaining(self) -> Limits:
+    def remaining(self) -> Limits:
         limits, used = self._limits, self._usage
         rest = {
             "cpu_time": limits.cpu_time and max(limits.cpu_time - used.cpu_time, 1e-3),
@@ -97,12 +107,13 @@ class Trial:
         # The constructor's checks would cost more than a small call.
         return limits._replace(**rest, _given=limits._given | rest)
 
-    def _count(self, result: Result) -> Result:
+    def count(self, result: Result, credit: float = 0) -> Result:
+        """`credit` is CPU time that was the judge's own."""
         earlier, latest = self._usage, result.usage
         counts = [each.operations for each in (earlier, latest) if each.operations is not None]
         self._usage = Usage(
             wall_time=earlier.wall_time + latest.wall_time,
-            cpu_time=earlier.cpu_time + latest.cpu_time,
+            cpu_time=earlier.cpu_time + max(latest.cpu_time - credit, 0),
             peak_memory=max(earlier.peak_memory, latest.peak_memory),
             operations=sum(counts) if counts else None,
         )
@@ -111,19 +122,22 @@ class Trial:
         self._stderr += result.stderr[: _KEPT_OUTPUT - len(self._stderr)]
         self.failure = failure_of(result)
         cpu_time, output = self._limits.cpu_time, self._limits.output
-        is_late = self.failure is not None and self.failure[0] == "time_limit"
+        # A solution that serves a test ends itself when its time is up.
+        is_late = result.error is not None and result.error.kind in (
+            "timeout",
+            "operations",
+            "crash",
+        )
         if output is not None and self._printed > output:
             self.failure = ("output_limit", f"It printed more than {output:,} characters.")
         elif cpu_time and self._usage.cpu_time >= cpu_time and (is_late or not self.failure):
             # The engine samples, so a request can end between its limit and the next look.
             self.failure = ("time_limit", f"It used more than {cpu_time:g} s of CPU time.")
-        elif result.is_final_answer:
-            self.failure = ("runtime_error", "It called final_answer.")
         return result
 
 
 class Solution:
-    """Compiled once as a script, or loaded once as a module, for `uses` cases."""
+    """Compiled once as a script, or loaded once as a module, for `uses` cases of one `setup`."""
 
     def __init__(
         self,
@@ -132,19 +146,21 @@ class Solution:
         files: Mapping[str, str | bytes],
         limits: Limits,
         *,
+        setup: str,
         is_script: bool,
         uses: int,
     ) -> None:
         self._open_session, self._source, self._files = open_session, source, files
         self._limits, self._is_script, self._forks = limits, is_script, uses > 1
+        self._setup, self._uses = setup, uses
         self._parent: GradingRunner | None = None
         self._prepared: Result | None = None
         """What counts for every case: the loading, or a failure to compile."""
 
     @contextmanager
-    def trial(self) -> Iterator[Trial]:
+    def trial(self, *, has_isolated_test: bool = False) -> Iterator[Trial]:
         if self._forks:
-            parent = self._parent = self._parent or self._prepare()
+            parent = self._parent = self._parent or self._prepare(has_isolated_test)
             if self._prepared is not None and not self._prepared.ok:
                 yield Trial(parent, self._limits, self._prepared)
                 return
@@ -155,21 +171,29 @@ class Solution:
                 self._forks = False
                 self.close()
         if not self._forks:
-            runner = self._prepare()
+            runner = self._prepare(has_isolated_test)
         with runner:
             yield Trial(runner, self._limits, self._prepared)
 
-    def close(self) -> None:
-        if self._parent is not None:
-            self._parent.session.close()
+    def count_use(self) -> None:
+        """Cases may each have a setup of their own, so its process does not wait for the rest."""
+        self._uses -= 1
+        if not self._uses:
+            self.close()
 
-    def _prepare(self) -> GradingRunner:
+    def close(self) -> None:
+        """Another trial would prepare it again."""
+        parent, self._parent = self._parent, None
+        if parent is not None:
+            parent.session.close()
+
+    def _prepare(self, has_isolated_test: bool) -> GradingRunner:
         session = self._open_session(limits=self._limits, rollback=self._forks)
         runner = GradingRunner(session, self._files)
         try:
+            self._run_setup(runner, has_isolated_test)
             if not self._is_script:
-                call_trusted(runner, f"{GUEST}.solution.prepare")
-                self._prepared = runner.run(self._source, is_last=False)
+                self._prepared = self._load(runner)
             elif self._forks:
                 compiled = runner.run(self._source, script=Script(compile_only=True), is_last=False)
                 self._prepared = None if compiled.ok else compiled
@@ -177,3 +201,20 @@ class Solution:
             session.close()
             raise
         return runner
+
+    def _run_setup(self, runner: GradingRunner, has_isolated_test: bool) -> None:
+        stack = self._limits.memory
+        if self._is_script:
+            fault = call_trusted(runner, f"{GUEST}.case_setup.for_script", self._setup, stack)
+        else:
+            function = f"{GUEST}.solution.prepare"
+            fault = call_trusted(runner, function, self._setup, stack, has_isolated_test)
+        if fault:
+            raise SetupError(fault)
+
+    def _load(self, runner: GradingRunner) -> Result:
+        function = f"{GUEST}.solution.load"
+        result = runner.call(function, self._source, limits=self._limits, effect="change")
+        if result.ok and result.value:
+            return result._replace(error=Error(kind="syntax", message=str(result.value)))
+        return result

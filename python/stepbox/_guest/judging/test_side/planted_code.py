@@ -1,0 +1,167 @@
+"""Keeps the test's process from running what the solution has left in a file or a value."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import math
+import sys
+from collections.abc import Callable
+from functools import cached_property
+from importlib.machinery import ModuleSpec, PathFinder
+from os import O_RDWR, O_WRONLY, fsdecode
+from os.path import abspath, isfile, join, realpath
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+from stepbox._guest import startup
+from stepbox._guest.judging.crossing import classes
+from stepbox._guest.judging.crossing.side import Side
+from stepbox._guest.step import sources
+
+_LOADERS = ("importlib._bootstrap_external", "_frozen_importlib_external", "zipimport", "runpy")
+# What a pickle may name, besides the built-in data types.
+_PICKLED_DATA = {
+    "datetime": ("date", "time", "datetime", "timedelta", "timezone"),
+    "decimal": ("Decimal",),
+    "fractions": ("Fraction",),
+    "collections": ("OrderedDict", "defaultdict", "Counter", "deque"),
+    "builtins": ("set", "frozenset", "complex", "bytearray", "range", "slice", "int", "list"),
+}
+_PLAIN_FUNCTIONS = (abs, len, min, max, sum, round, sorted, pow, math.inf, math.nan)
+_READS_NAME = ("LOAD_NAME", "LOAD_GLOBAL")
+
+
+class HelperModules:
+    """Imports the modules among the case's `files` from the caller's text, not from the folder."""
+
+    def __init__(self, files: dict[str, bytes]) -> None:
+        self._files = files
+        self._library_path = [each for each in sys.path if each != startup.workspace]
+        self.names: set[str] = set()
+
+    def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
+        stem, top = name.replace(".", "/"), name.partition(".")[0]
+        is_package = any(each.startswith(f"{stem}/") for each in self._files)
+        if not is_package and f"{stem}.py" not in self._files:
+            return None
+        if top in sys.builtin_module_names or PathFinder.find_spec(top, self._library_path):
+            return None
+        file = f"{stem}/__init__.py" if is_package else f"{stem}.py"
+        return ModuleSpec(name, self, origin=file, is_package=is_package)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__ is not None and module.__spec__.origin is not None
+        text = self._files.get(module.__spec__.origin, b"")
+        path = module.__file__ = join(startup.workspace, module.__spec__.origin)
+        self.names.add(module.__name__)
+        sources.add(path, text.decode(errors="replace"))
+        exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+
+
+class Guard:
+    """An audit hook, so that it holds whichever library does the loading."""
+
+    def __init__(self, side: Side, *sources: str) -> None:
+        self._side, self._sources = side, sources
+        sys.path[:] = [each for each in sys.path if each != startup.workspace]
+        self._libraries = tuple(join(each, "") for each in sys.path if each)
+        granted = [path for path, is_writable in startup.granted.items() if is_writable]
+        self._workspace = join(realpath(startup.workspace), "")
+        self._writable = (self._workspace, *(join(realpath(each), "") for each in granted))
+        self._trusted_text = False
+        checks: dict[str, Callable[..., None]] = {
+            "open": self._open,
+            "import": self._import,
+            "ctypes.dlopen": self._load_file,
+            "pickle.find_class": self._unpickle,
+            "compile": self._compile,
+            "exec": self._execute,
+        }
+
+        def hook(event: str, arguments: tuple[Any, ...]) -> None:
+            if event in checks:
+                checks[event](sys._getframe(1), *arguments)
+
+        sys.addaudithook(hook)
+
+    def _open(self, frame: FrameType, path: Any, mode: object, flags: int) -> None:
+        if frame.f_globals.get("__name__") in _LOADERS:
+            self._load_file(frame, path)
+            return
+        is_read = type(path) is not int and not flags & (O_WRONLY | O_RDWR)
+        # Settings can hold code, as a matplotlibrc in the current folder does.
+        if is_read and self._is_importing(frame) and isfile(path):
+            self._load_file(frame, abspath(path))
+
+    def _is_importing(self, frame: FrameType | None) -> bool:
+        """Whether a library is being imported."""
+        while frame is not None and not self._side.is_test_frame(frame):
+            if frame.f_globals.get("__name__") in _LOADERS:
+                return True
+            frame = frame.f_back
+        return False
+
+    def _import(self, frame: FrameType, name: object, path: object, *rest: object) -> None:
+        self._load_file(frame, path)  # Only a native module has a path here.
+
+    def _load_file(self, frame: FrameType, path: Any) -> None:
+        if path is None or type(path) is int:
+            return
+        path = fsdecode(path)
+        is_library = path.startswith(self._libraries) and ".." not in path
+        if is_library and not path.startswith(self._workspace):
+            return
+        if "/" in path and f"{realpath(path)}/".startswith(self._writable):
+            self._side.refuse(f"the test would load {path}, which the solution can write to")
+        if "/" not in path and frame.f_globals.get("__name__") in _LOADERS:
+            self._load_file(frame, f"./{path}")
+
+    def _unpickle(self, frame: FrameType, module: str, name: str) -> None:
+        if name not in _PICKLED_DATA.get(module, ()):
+            self._side.refuse(
+                f"the test would unpickle {module:.80}.{name:.80}, and the solution can write "
+                "pickles that run code"
+            )
+
+    def _compile(self, frame: FrameType, text: object, filename: object) -> None:
+        if self._side.is_test_frame(frame):
+            found = text.decode(errors="replace") if type(text) is bytes else text
+            self._trusted_text = type(found) is str and self._is_literal(found)
+
+    def _is_literal(self, text: str) -> bool:
+        """Whether the test has it as a string. A lone name could be chosen to read a variable."""
+        return not text.strip().isidentifier() and text in self._literals
+
+    @cached_property
+    def _literals(self) -> set[object]:
+        nodes = (node for source in self._sources for node in ast.walk(ast.parse(source)))
+        return {node.value for node in nodes if type(node) is ast.Constant}
+
+    def _execute(self, frame: FrameType, code: object) -> None:
+        if not self._side.is_test_frame(frame) or type(code) is not CodeType:
+            return
+        is_trusted, self._trusted_text = self._trusted_text, False
+        if not is_trusted and not self._only_computes(code, frame):
+            self._side.refuse("the test would run text as code, and the solution may have made it")
+
+    def _only_computes(self, code: CodeType, frame: FrameType) -> bool:
+        """Whether it has only literals, operators, and calls of data types or of the solution."""
+        for instruction in dis.get_instructions(code):
+            name = instruction.argval
+            if type(name) is CodeType:
+                return False
+            if instruction.opcode not in dis.hasname:
+                continue
+            if instruction.opname not in _READS_NAME:
+                return False
+            scopes = (frame.f_locals, frame.f_globals, frame.f_builtins)
+            for value in [scope[name] for scope in scopes if name in scope][:1]:
+                is_data = classes.is_class(value) and classes.is_data_class(value)
+                is_solutions = classes.is_stand_in(value) and callable(value)
+                if not (is_data or is_solutions or any(value is it for it in _PLAIN_FUNCTIONS)):
+                    return False
+        return True
