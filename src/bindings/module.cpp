@@ -45,8 +45,9 @@ nb::object then_next(const Session& session, Action action) {
       [&] { return outcome ? to_python(std::move(*outcome)) : to_python(std::move(event)); });
 }
 
+// The front keeps `body`, in case the step pauses.
 host::ToolAnswer tool_answer(wire::Buffer& body, const std::optional<std::string>& error) {
-  return {error ? wire::ToolOutcome::kRaised : wire::ToolOutcome::kReturned, std::move(body),
+  return {error ? wire::ToolOutcome::kRaised : wire::ToolOutcome::kReturned, body.alias(),
           error.value_or("")};
 }
 

@@ -23,7 +23,23 @@ void release(char* data, std::size_t capacity) {
 
 }  // namespace
 
-Buffer::~Buffer() { release(data_, capacity_); }
+Buffer::~Buffer() {
+  if (!owner_) release(data_, capacity_);
+}
+
+Buffer Buffer::alias() {
+  if (!owner_) {
+    auto owner = std::make_shared<Buffer>(std::move(*this));
+    data_ = owner->data_;
+    size_ = capacity_ = owner->size_;
+    owner_ = std::move(owner);
+  }
+  Buffer other;
+  other.data_ = data_;
+  other.size_ = other.capacity_ = size_;
+  other.owner_ = owner_;
+  return other;
+}
 
 void Buffer::grow(std::size_t extra) {
   if (size_ + extra < size_) throw std::bad_alloc();

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstring>
+#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -25,6 +26,10 @@ class Buffer {
   bool empty() const { return size_ == 0; }
   std::string_view view() const { return {data_, size_}; }
 
+  // A second buffer with these very bytes, which last as long as either does. Neither may be
+  // written to afterwards.
+  Buffer alias();
+
   void reserve(std::size_t capacity);
   void truncate(std::size_t size) { size_ = size; }
 
@@ -44,11 +49,13 @@ class Buffer {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
     std::swap(capacity_, other.capacity_);
+    owner_.swap(other.owner_);
   }
 
   char* data_ = nullptr;
   std::size_t size_ = 0;
   std::size_t capacity_ = 0;
+  std::shared_ptr<const Buffer> owner_;  // Holds the bytes once they have an alias.
 };
 
 }  // namespace stepbox::wire

@@ -12,7 +12,10 @@ from stepbox._model.result import Error
 
 
 class Codec(Protocol):
-    """Values in the format of docs/reference/values.md. Handing over an Encoded uses it up."""
+    """Values in the format of docs/reference/values.md.
+
+    Handing over an Encoded uses it up, unless it is the body of a reply.
+    """
 
     @property
     def Encoded(self) -> Callable[[bytes], messages.Encoded]: ...

@@ -72,6 +72,11 @@ Command template_command(const PoolSettings& settings, const std::string& pool_f
     variables[name] = value;
     borrowed += std::string(name) + " ";
   }
+  // A step that runs again in another pool must find its sets in the same order.
+  if (!settings.policy.env.contains("PYTHONHASHSEED")) {
+    variables["PYTHONHASHSEED"] = "0";
+    borrowed += "PYTHONHASHSEED ";
+  }
   if (settings.policy.processes) {
     const std::string commands = make_commands(pool_folder, settings.python);
     const std::string interpreters = settings.python.substr(0, settings.python.rfind('/'));
