@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from stepbox._host.scripts import run_script as run_script
     from stepbox._host.session import Session as Session
     from stepbox._host.session import run as run
+    from stepbox._host.tools.calls import current_call as current_call
     from stepbox._host.tools.exposing import expose as expose
     from stepbox._model.errors import SandboxError as SandboxError
     from stepbox._model.limits import Limits as Limits
@@ -49,6 +50,7 @@ _HOMES = {
     "_host.pool": "Pool",
     "_host.scripts": "run_script",
     "_host.session": "Session run",
+    "_host.tools.calls": "current_call",
     "_host.tools.exposing": "expose",
     "_model.errors": "SandboxError",
     "_model.limits": "Limits",

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+import stepbox
 from processes import eventually
 from skips import since_python
 
@@ -229,6 +230,37 @@ def test_the_model_is_told_of_an_outdated_or_damaged_save(stored, tmp_path):
     next(tmp_path.glob("*.session")).write_bytes(b"stepbox")
     assert "could not be loaded" in stored()("a", "1")
     assert [path.suffix for path in tmp_path.iterdir()] == [".unloadable"]
+
+
+def test_a_file_that_may_be_good_stays_and_an_outdated_one_stays_marked(stored, tmp_path):
+    run = stored()
+    run("a", "x = 1; open('f', 'w').close()")
+    stored.tools[0].close()
+    run("a", "x = 2")
+    (path,) = tmp_path.glob("*.session")
+    saved = path.read_bytes()
+    path.write_bytes(saved.replace(b"session 1", b"session 9", 1))
+    assert "Upgrade stepbox" in stored()("a", "x")
+    path.write_bytes(saved)
+    stored.tools[1].read_file("a", "f"), stored.tools[1].write_file("a", "g", "")
+    stored.tools[1].close()
+    assert "earlier save" in stored()("a", "x")
+
+
+@pytest.mark.parametrize("method", ["save", "close"])
+def test_a_conversation_that_fails_to_close_stops_no_other(stored, tmp_path, monkeypatch, method):
+    def fail_once(session, *args):
+        monkeypatch.undo()
+        failed.append(session)
+        raise RuntimeError
+
+    run, failed = stored(idle_timeout=0.05), []
+    monkeypatch.setattr(stepbox.Session, method, fail_once)
+    run("a", "x = 1")
+    eventually(lambda: failed)
+    run("b", "x = 1")
+    eventually(lambda: len([*tmp_path.glob("*.session")]) == 1 + (method == "close"))
+    failed[0].close()
 
 
 def test_conversations_are_saved_when_the_program_exits(tmp_path):

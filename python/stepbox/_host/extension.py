@@ -21,9 +21,10 @@ from stepbox._host.programs import SessionGroup as SessionGroup
 from stepbox._host.programs import map_programs as map_programs
 from stepbox._host.programs import require_count as require_count
 from stepbox._host.session import Session, driver_of
+from stepbox._host.tools.calls import around_calls as around_calls
+from stepbox._host.tools.coroutines import is_async as is_async
 from stepbox._host.tools.describing import field_types as field_types
 from stepbox._host.tools.describing import read_tool as read_tool
-from stepbox._host.tools.journal import around_calls as around_calls
 from stepbox._host.tools.queries import QueryingEngine
 from stepbox._host.turns import Turn as Turn
 from stepbox._host.turns import Turns as Turns
@@ -98,6 +99,12 @@ def refuse_reentry(session: Session) -> None:
 
 def is_busy(session: Session) -> bool:
     return driver_of(session).turns.holder is not None
+
+
+def doubt_pending_call(session: Session) -> None:
+    """Another session may have made the pending call, so this one never will."""
+    if (paused := driver_of(session).paused) is not None:
+        paused.pending_call.state = "running"
 
 
 def awaitable(session: Session) -> AsyncSession:

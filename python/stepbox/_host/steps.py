@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from stepbox._engine.messages import Script, StepRequest
+from stepbox._engine.messages import Script, StepRequest, ToolRequest
 from stepbox._host.driver import Driver
 from stepbox._host.observe.watch import StepWatch, report_connections
 from stepbox._host.options import source_bytes
@@ -41,7 +41,7 @@ def run_step(
         StepWatch((session, driver.id, driver.steps + 1, text, limits), driver.engine) as watch,
     ):
         warnings = [] if driver.paused is None else _drop_paused(driver)
-        result = _perform(driver, request, Journal(driver.engine, driver.next_request, limits))
+        result = _perform(driver, request, _journal(driver, request))
         result.warnings[:0] = warnings
         return watch.ended(result)
 
@@ -56,10 +56,22 @@ def resume_step(session: object, driver: Driver, override: Limits | None) -> Res
         request = paused.request(driver.limits, override, is_live, driver.dialect)
         facts = (session, driver.id, driver.steps + 1, paused.pending.code, request.limits)
         with StepWatch(facts, driver.engine) as watch:
-            journal = Journal(driver.engine, driver.next_request, request.limits)
+            journal = _journal(driver, request)
             journal.replay = replay = Replay(paused, journal, driver)
             driver.paused = None
             return watch.ended(_perform(driver, request, journal, replay))
+
+
+def _journal(driver: Driver, step: StepRequest) -> Journal:
+    if step.is_last or step.script is not None:
+        return Journal(driver.engine, driver.next_request)
+
+    def digest_of(request: ToolRequest) -> bytes:
+        from stepbox._host.pausing.digests import quick_digest
+
+        return quick_digest(request, driver)
+
+    return Journal(driver.engine, driver.next_request, step.limits, digest_of)
 
 
 def _perform(

@@ -61,6 +61,7 @@ class Pending(Frozen):
     """The step's source."""
     stdout: str
     """What the step had printed."""
+    _id: str
 
     def __init__(
         self,
@@ -71,6 +72,12 @@ class Pending(Frozen):
         payload: Any,
         code: str = "",
         stdout: str = "",
+        id: str = "",
     ) -> None:
         self.__dict__.update(tool=tool, args=args, kwargs=kwargs, payload=payload)
-        self.__dict__.update(code=code, stdout=stdout)
+        self.__dict__.update(code=code, stdout=stdout, _id=id)
+
+    @property
+    def id(self) -> str:
+        """The call's `current_call().id`. It takes no part in `==`, which compares the request."""
+        return self._id

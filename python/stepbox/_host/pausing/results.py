@@ -2,8 +2,10 @@
 
 from stepbox._engine.messages import StepRequest
 from stepbox._host.pausing.paused_step import PausedStep, already_made, listed
+from stepbox._host.pausing.recorded_values import Numbering
 from stepbox._host.pausing.replay import Replay
-from stepbox._host.tools.journal import Call, Journal
+from stepbox._host.tools.calls import Call, id_of
+from stepbox._host.tools.journal import Journal
 from stepbox._model.result import Result
 from stepbox._model.saving import Pending
 
@@ -17,7 +19,12 @@ def conclude(
     warnings = result._warnings_without("late_call") if was_stopped else list(result.warnings)
     if replay is not None:
         warnings = list(dict.fromkeys([*replay.step.warnings, *warnings]))
-    calls = [*journal.calls.values(), *(replay.leftovers() if replay else ())]
+        if replay.was_resumed:
+            warnings.append(
+                "This step had been resumed before. The calls that it made then were not made "
+                "again, and gave their recorded results."
+            )
+    calls = list(journal.calls.values()) if replay is None else replay.step.calls
     result = result._replace(warnings=warnings)
     if was_stopped and replay is not None and replay.changed_tool is not None:
         return _diverged(result, replay.changed_tool, calls), None
@@ -27,8 +34,8 @@ def conclude(
         return _paused(journal, replay.step if replay else None, request, result, calls)
     if journal.paused is not None:
         warnings.append(
-            f"A call of {journal.paused[0]} had to wait for an answer from outside, but the step "
-            "had ended by then. The call was not made."
+            f"A call of {journal.paused[0].name} had to wait for an answer from outside, but the "
+            "step had ended by then. The call was not made."
         )
     return result, None
 
@@ -96,7 +103,8 @@ def _paused(
     calls: list[Call],
 ) -> tuple[Result, PausedStep | None]:
     assert journal.paused is not None
-    tool, args, kwargs, payload = journal.paused
+    call, args, kwargs, payload = journal.paused
+    tool = call.name
     message = (
         f"The step was paused{_at_line(result)}: its call of {tool} waits for an answer from "
         "outside."
@@ -109,8 +117,6 @@ def _paused(
     result = result._replace(tool_calls=records)
     if request.is_last or request.script is not None:
         return result, None
-    for call in calls[len(journal.calls) :]:
-        call.state = "paused" if call.state == "pending" else call.state
     printed = {"stdout": result.stdout, "stderr": result.stderr}
     streamed = dict(earlier.streamed) if earlier else {}
     for stream, count in journal.streamed.items():
@@ -119,7 +125,13 @@ def _paused(
     code = request.source.decode("utf-8", "surrogatepass")
     step = PausedStep(
         Pending(
-            tool=tool, args=args, kwargs=kwargs, payload=payload, code=code, stdout=result.stdout
+            tool=tool,
+            args=args,
+            kwargs=kwargs,
+            payload=payload,
+            code=code,
+            stdout=result.stdout,
+            id=id_of(call),
         ),
         request.stdin if isinstance(request.stdin, bytes) else None,
         calls,
@@ -128,6 +140,7 @@ def _paused(
         result.usage.wall_time,
         request.limits,
         earlier.handles if earlier else [],
+        earlier.numbering if earlier else Numbering(),
     )
     # The run that ends the step has all of its output.
     return result._replace(stdout="", stderr="", images=[], outputs=[], _output_notes=()), step

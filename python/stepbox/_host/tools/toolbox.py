@@ -7,6 +7,7 @@ from types import CoroutineType
 
 from stepbox._engine.messages import RETURNED_LATE
 from stepbox._host.observe.watch import watch_call
+from stepbox._host.tools.calls import Making
 from stepbox._host.tools.coroutines import is_async
 from stepbox._host.tools.journal import Journal
 from stepbox._model.saving import Pause
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
     from stepbox._engine.messages import Encoded, Event, Outcome, ToolRequest
     from stepbox._engine.protocol import Codec, Engine
     from stepbox._host.tools.background import Background
-    from stepbox._host.tools.journal import Call
+    from stepbox._host.tools.calls import Call
     from stepbox._host.values.converter import HostConverter
     from stepbox._model.limits import Limits
 
@@ -41,8 +42,8 @@ class Toolbox:
     def __init__(self, engine: Engine, codec: Codec, converter: HostConverter) -> None:
         self.engine, self._encode, self._decode = engine, codec.encode, codec.decode
         self._results: HostConverter | None = None  # Most programs call no tool.
-        self._converter, self._wrap = converter, codec.Encoded
-        self.journal = Journal(engine, 0, None)
+        self._converter = converter
+        self.journal = Journal(engine, 0)
         self.journal.end()
         self._handles = converter.handles
         self._background: Background | None = None
@@ -97,26 +98,25 @@ class Toolbox:
         if journal.is_stopping:
             journal.withheld.append(request.ticket)
         elif journal.replay is not None:
-            for ready, record in journal.replay.route(request):
-                self._reply(ready.ticket, self._replay(ready, record, limits))
-        elif (answer := self._start(request, limits)) and journal.answered(request.ticket, *answer):
-            return self.engine.reply_then_next(request.ticket, *answer)
+            for ready, call, is_due in journal.replay.route(request):
+                answer = self._start(ready, call, limits) if is_due else self._recorded(call)
+                self._reply(ready.ticket, answer)
+        else:
+            answer = self._start(request, journal.begin(request), limits)
+            if answer and journal.answered(request.ticket, *answer):
+                return self.engine.reply_then_next(request.ticket, *answer)
         return self.engine.next()
 
-    def _start(self, request: ToolRequest, limits: Limits) -> Answer | None:
-        self.journal.begin(request)
+    def _start(self, request: ToolRequest, call: Call, limits: Limits) -> Answer | None:
         if not request.detached:
-            return self._call(request, limits, None)
-        self._detach(request, limits)
+            return self._call(request, call, limits, None)
+        self._detach(request, call, limits)
         return None
 
-    def _replay(self, request: ToolRequest, record: Call | None, limits: Limits) -> Answer | None:
-        if record is None:
-            return self._start(request, limits)
-        self.journal.begin(request)
+    def _recorded(self, record: Call) -> Answer:
         if record.body is not None and record.error != "":
-            return self._wrap(record.body), record.error
-        fate = f"this call of {request.name} was made before the pause, and is not made twice"
+            return record.body, record.error
+        fate = f"this call of {record.name} was made before the pause, and is not made twice"
         if record.state == "answered" and record.error != "":
             return self._raised(RuntimeError(f"{fate}. Its result was too large to keep"))
         return self._raised(TimeoutError(f"{fate}. It did not answer in time, but may have acted"))
@@ -143,7 +143,7 @@ class Toolbox:
         if answer is not None and self.journal.answered(ticket, *answer):
             self.engine.reply(ticket, *answer)
 
-    def _detach(self, request: ToolRequest, limits: Limits) -> None:
+    def _detach(self, request: ToolRequest, call: Call, limits: Limits) -> None:
         deadline = monotonic() + (limits.tool_timeout or float("inf"))
         times_cancelled = self._times_cancelled
 
@@ -152,7 +152,7 @@ class Toolbox:
 
         def work() -> Callable[[], None] | None:
             try:
-                answer = self._call(request, limits, is_late)
+                answer = self._call(request, call, limits, is_late)
             except BaseException as error:
                 answer = self._raised(error)
             return None if answer is None else lambda: self._reply(request.ticket, answer)
@@ -165,39 +165,49 @@ class Toolbox:
             self._elsewhere().threads.submit(work)
 
     def _call(
-        self, request: ToolRequest, limits: Limits, is_late: Callable[[], bool] | None
+        self, request: ToolRequest, call: Call, limits: Limits, is_late: Callable[[], bool] | None
     ) -> Answer | None:
         """None if the tool has paused, or is async and so answers by itself."""
         name = request.name
         try:
-            call = self._decode(request.arguments, self._converter, limits.value_size or _UNBOUNDED)
-            args, kwargs = call if type(call) is tuple and len(call) == 2 else self._release(call)
-            # The types are checked, since spreading a range or a host's object could take any time.
-            if type(args) is not tuple or type(kwargs) is not dict:
-                raise ValueError("the call is malformed")
+            args, kwargs = self._arguments(request, limits)
             if (target := self._targets.get(name)) is None:
                 target, args = self._method(name, args[0]), args[1:]
             tool, is_coroutine = target
             if is_coroutine:
-                work = self._async_work(request, tool, args, kwargs)
+                work = self._async_work(request, call, limits, tool, args, kwargs)
                 self._elsewhere().tasks().start(
                     work, lambda answer: self._reply(request.ticket, answer), limits.tool_timeout
                 )
                 return None
-            with watch_call(name, args, kwargs) as watch, self.journal.surround(request.ticket):
-                value = tool(*args, **kwargs)
+            with watch_call(name, args, kwargs) as watch, Making(call, tool) as function:
+                value = function(*args, **kwargs)
                 if type(value) is CoroutineType:  # A lambda may wrap an async function.
                     value = self._elsewhere().tasks().wait_for(value, limits.tool_timeout)
                 watch.returned(value)
             return self._too_late() if is_late and is_late() else self._returned(name, value)
         except Pause as pause:
             is_wanted = not (is_late and is_late())
-            return self._paused(request, args, kwargs, pause) if is_wanted else self._unwanted()
+            return self._paused(request, limits, pause) if is_wanted else self._unwanted()
         except Exception as error:
             return self._raised(error)
 
-    def _paused(self, request: ToolRequest, args: Any, kwargs: Any, pause: Pause) -> Answer | None:
-        has_paused = self.journal.pause(request.ticket, (request.name, args, kwargs, pause.payload))
+    def _arguments(self, request: ToolRequest, limits: Limits) -> tuple[Any, Any]:
+        call = self._decode(request.arguments, self._converter, limits.value_size or _UNBOUNDED)
+        args, kwargs = call if type(call) is tuple and len(call) == 2 else self._release(call)
+        # The types are checked, since spreading a range or a host's object could take any time.
+        if type(args) is not tuple or type(kwargs) is not dict:
+            raise ValueError("the call is malformed")
+        return args, kwargs
+
+    def _paused(self, request: ToolRequest, limits: Limits, pause: Pause) -> Answer | None:
+        """The arguments are decoded again: the tool may have changed its own, and gets new ones."""
+        try:
+            args, kwargs = self._arguments(request, limits)
+        except Exception as error:
+            return self._raised(error)
+        args = args if request.name in self._targets else args[1:]
+        has_paused = self.journal.pause(request.ticket, args, kwargs, pause.payload)
         return None if has_paused else self._unwanted()
 
     def _release(self, call: Any) -> tuple[Any, Any]:
@@ -224,17 +234,23 @@ class Toolbox:
         return bound, is_async(bound)
 
     def _async_work(
-        self, request: ToolRequest, tool: Callable[..., Any], args: Any, kwargs: Any
+        self,
+        request: ToolRequest,
+        call: Call,
+        limits: Limits,
+        tool: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
     ) -> Callable[[Callable[[], bool]], Awaitable[Answer | None]]:
         name = request.name
 
         async def work(is_abandoned: Callable[[], bool]) -> Answer | None:
             try:
-                with watch_call(name, args, kwargs) as watch, self.journal.surround(request.ticket):
-                    value = watch.returned(await tool(*args, **kwargs))
+                with watch_call(name, args, kwargs) as watch, Making(call, tool) as function:
+                    value = watch.returned(await function(*args, **kwargs))
                 return self._too_late() if is_abandoned() else self._returned(name, value)
             except Pause as pause:
-                return self._paused(request, args, kwargs, pause)
+                return self._paused(request, limits, pause)
             except BaseException as error:
                 return self._unwanted() if is_abandoned() else self._raised(error)
 

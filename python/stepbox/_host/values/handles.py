@@ -92,6 +92,11 @@ class Handles:
                     self._variables[name] = numbers
                     self._pinned.update(numbers)
 
+    def of_variables(self) -> dict[str, list[int]]:
+        """The handles in each of the host's variables."""
+        with self._lock:
+            return dict(self._variables)
+
     def begin_step(self) -> None:
         self._first_of_step = self._next
         self._released_in_step.clear()

@@ -2,19 +2,29 @@
 
 import asyncio
 import contextlib
-import itertools
-from collections.abc import Coroutine, Iterator
+import threading
+import uuid
+from collections.abc import Callable, Coroutine, Iterator
 from contextvars import ContextVar
 from typing import Any, NoReturn, TypeVar
 
-from stepbox import Pause, Pending
+from stepbox import Pause, Pending, current_call
 from stepbox._host.extension import around_calls
 
 _T = TypeVar("_T")
+Function = Callable[..., Any]
 
 # A session's tools outlive each step, and run in the context of whoever asked for the step.
 current_calls: ContextVar[Any] = ContextVar("stepbox_nested_calls")
-_is_answered_call: ContextVar[bool] = ContextVar("stepbox_is_answered_call", default=False)
+# Release 0.1.0 did not save how many calls a paused step had numbered.
+_PAST_UNKNOWN_COUNT = 1_000_000
+
+
+class StillWaiting(Exception):
+    """The framework's answer was to another question, so it has to ask about `pending` again."""
+
+    def __init__(self, pending: Pending) -> None:
+        self.pending = pending
 
 
 class NestedCalls:
@@ -33,17 +43,33 @@ class NestedCalls:
         self._marks = {"call": call_id, "message": message}
         self.content: list[Any] = []
         """What the tools meant for the model rather than the code, such as pictures."""
-        self._ids = (f"{call_id}-{number}" for number in itertools.count(1))
+        self.notes: list[str] = []
+        """What the model is to be told when the step ends."""
+        self._count = 0
+        self._counting = threading.Lock()
+        # By id, what is known of each call that is under way or has paused.
+        self._open: dict[str, dict[str, Any]] = {}
         self._fatal: Exception | None = None
         self._step: asyncio.Future[Any] | None = None
 
     @property
-    def is_answered_call(self) -> bool:
-        """Within a tool: whether this call had paused, and is made again with its answer."""
-        return _is_answered_call.get()
+    def facts(self) -> dict[str, Any]:
+        """Within a tool: plain data about this call, which outlasts its pauses."""
+        return self._open.setdefault(current_call().id, {})
 
-    def next_id(self) -> str:
-        return next(self._ids)
+    def call_id(self) -> str:
+        """Within a tool: this call's id for the framework, which it keeps when it is made again."""
+        facts = self.facts
+        with self._counting:
+            if "number" not in facts:
+                self._count += 1
+                facts["number"] = self._count
+        return f"{self._marks['call']}-{facts['number']}"
+
+    def note_edit(self, tool: str, arguments: object) -> None:
+        self.notes.append(
+            f"The approver changed a call of {tool}, which then had the arguments {arguments!r}."
+        )
 
     def show_later(self, media: object) -> str:
         """Keep a tool's picture or file for the model. Returns what the code gets in its place."""
@@ -60,24 +86,42 @@ class NestedCalls:
             current_calls.reset(token)
 
     @contextlib.contextmanager
-    def _around_call(self, is_answered: bool) -> Iterator[None]:
+    def _around_call(self, name: str, tool: Function) -> Iterator[Function]:
         # The hook is unset, so that it does not apply to a session that the tool itself runs.
-        token, hook_token = _is_answered_call.set(is_answered), around_calls.set(None)
+        hook_token, has_paused = around_calls.set(None), False
         try:
-            with self.within_call(is_answered) as state:
-                yield
+            with self.within_call(name, tool) as function:
+                yield function
         except Pause as pause:
-            raise Pause({**self._marks, **state, "question": pause.payload}) from None
+            has_paused = True
+            raise Pause({**self._marks, "question": pause.payload}) from None
         finally:
             around_calls.reset(hook_token)
-            _is_answered_call.reset(token)
+            if not has_paused:
+                self._open.pop(current_call().id, None)
 
-    def within_call(self, is_answered: bool) -> contextlib.AbstractContextManager[dict[str, Any]]:
-        """Surrounds each tool. What it gives is added to the payload, if the tool pauses."""
-        return contextlib.nullcontext({})
+    def within_call(self, name: str, tool: Function) -> contextlib.AbstractContextManager[Function]:
+        """Surrounds each tool, and gives the function to call in its place."""
+        return contextlib.nullcontext(tool)
 
-    def resumes(self, pending: Pending) -> bool:
+    def record_in(self, pending: Pending) -> None:
+        """Gives a step that has just paused all that its next run needs, and a question's id."""
+        if self.content:
+            self.notes.append("The files that tools returned before the approval are not shown.")
+        calls = {call: dict(facts) for call, facts in list(self._open.items())}
+        pending.payload.update(count=self._count, calls=calls, notes=self.notes)
+        pending.payload["question_id"] = uuid.uuid4().hex
+
+    def repeats(self, pending: Pending) -> bool:
+        """Whether the framework is making again the call of `run_code` that has paused."""
         return self.has_answer and self._shares("call", pending)
+
+    def take_answer(self, pending: Pending) -> None:
+        """Prepares to resume. A subclass raises first, unless it has this question's answer."""
+        payload = pending.payload
+        self._count = payload.get("count", _PAST_UNKNOWN_COUNT)
+        self._open = {call: dict(facts) for call, facts in payload.get("calls", {}).items()}
+        self.notes = list(dict.fromkeys(payload.get("notes", ())))
 
     def is_sibling_of(self, pending: Pending) -> bool:
         return self._shares("message", pending) and not self._shares("call", pending)

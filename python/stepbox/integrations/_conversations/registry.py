@@ -136,7 +136,11 @@ class Conversations:
     def write_file(self, key: Hashable, path: str, data: str | bytes) -> None:
         with _original_errors(), self._turn(key) as (conversation, session):
             conversation.will_change()
-            session.write_file(path, data)
+            try:
+                session.write_file(path, data)
+            finally:
+                if session.pending is not None:  # An outdated save's step cannot be resumed.
+                    conversation.save()
 
     def read_file(self, key: Hashable, path: str) -> bytes:
         with self._lock:
@@ -164,7 +168,10 @@ class Conversations:
                 closing.append(Conversation(self.factory, self._slot(key), self._closing.get(key)))
         self._wake.put(None)
         for conversation in closing:
-            conversation.close(is_over=key is not None)
+            if key is None:
+                _close_one_of_many(conversation)
+            else:
+                conversation.close(is_over=True)
 
     def rename(self, key: Hashable, new_key: Hashable) -> None:
         """Give another key to a conversation that has no call running, and save it."""
@@ -280,7 +287,14 @@ class Conversations:
                     closing.append(self._wake.get(timeout=min([_LONGEST_SLEEP, *left.values()])))
             for conversation in closing:
                 if isinstance(conversation, Conversation):
-                    conversation.close()
+                    _close_one_of_many(conversation)
+
+
+def _close_one_of_many(conversation: Conversation) -> None:
+    try:
+        conversation.close()
+    except Exception as fault:
+        _logger.warning("stepbox: a conversation could not be closed: %r", str(fault))
 
 
 @contextlib.contextmanager

@@ -7,7 +7,6 @@ import base64
 import contextlib
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from functools import partial
 from typing import Annotated, Any
 
 from langchain_core.runnables import RunnableConfig
@@ -21,8 +20,9 @@ from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, MAX_SESSI
 from stepbox.integrations._session_factory import CODE_ARGUMENT
 from stepbox.integrations._signatures.functions import as_functions
 from stepbox.integrations._signatures.json_schemas import SchemaReader
-from stepbox.integrations.langchain._calls import LangChainCalls, function_for, name_of
+from stepbox.integrations.langchain._calls import LangChainCalls
 from stepbox.integrations.langchain._internals import graph_run
+from stepbox.integrations.langchain._tools import function_for, name_of
 
 __all__ = ["StepboxTool"]
 
@@ -51,6 +51,7 @@ class StepboxTool(CodeTool, BaseTool):
     """
 
     _conversations: ToolConversations = PrivateAttr()
+    _converted: set[str] = PrivateAttr()
 
     def __init__(
         self,
@@ -66,7 +67,12 @@ class StepboxTool(CodeTool, BaseTool):
         store: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> None:
-        convert = partial(function_for, reader=SchemaReader())
+        reader, converted = SchemaReader(), set()
+
+        def convert(name: str, tool: BaseTool) -> Callable[..., Any]:
+            converted.add(name)
+            return function_for(name, tool, reader)
+
         functions = as_functions(tools, name_of, convert, options.get("variables") or ())
         options |= {"tools": functions, "notebook": notebook}
         conversations = ToolConversations(
@@ -78,33 +84,42 @@ class StepboxTool(CodeTool, BaseTool):
             args_schema=_Arguments,
             handle_tool_error=True,
         )
-        self._conversations = conversations
+        self._conversations, self._converted = conversations, converted
 
     def _run(self, code: str, config: RunnableConfig, runtime: _Runtime = None) -> _Content:
-        key, calls = self._key(config), LangChainCalls(runtime, is_async=False)
+        key, calls = self._key(config), self._calls(runtime, is_async=False)
         try:
             with _refusals(), calls.as_current():
-                return self._content(self._conversations.run(key, code, calls), key)
+                return self._content(self._conversations.run(key, code, calls), key, calls)
         finally:
             if isinstance(key, _Alone):
                 self._conversations.forget(key)
 
     async def _arun(self, code: str, config: RunnableConfig, runtime: _Runtime = None) -> _Content:
-        key, calls = self._key(config), LangChainCalls(runtime, is_async=True)
+        key, calls = self._key(config), self._calls(runtime, is_async=True)
         try:
             with _refusals(), calls.as_current():
                 reply = await self._conversations.run_async(key, code, calls=calls)
-                return self._content(reply, key)
+                return self._content(reply, key, calls)
         finally:
             if isinstance(key, _Alone):
                 await asyncio.to_thread(self._conversations.forget, key)
+
+    def _calls(self, runtime: Any, *, is_async: bool) -> LangChainCalls:
+        calls = LangChainCalls(runtime, self._converted, is_async=is_async)
+        if self._conversations.factory.tools:
+            with _refusals():
+                calls.require_known_reviewers()
+        return calls
 
     def _key(self, config: RunnableConfig) -> Hashable:
         if (key := self._conversations.key_for(config)) is None:
             key = config.get("configurable", {}).get("thread_id")
         return (graph_run() or _Alone()) if key is None else key
 
-    def _content(self, reply: Reply, key: Hashable) -> _Content:
+    def _content(self, reply: Reply, key: Hashable, calls: LangChainCalls) -> _Content:
+        if calls.invalid_answer is not None:
+            raise calls.invalid_answer
         if isinstance(key, _Alone):
             reply = Reply(reply.result, "This call has no thread_id, so no variables are kept.")
         public_key = None if isinstance(key, _Alone | Run) else key

@@ -1,245 +1,198 @@
-"""The calls that one step makes to LangChain's tools."""
+"""The calls that one step makes within LangGraph, and the questions that they ask."""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
-import inspect
-import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Collection, Iterator
+from contextvars import ContextVar
 from dataclasses import replace
-from typing import Any, get_args, get_origin, get_type_hints
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
-from langchain_core.messages import ToolMessage
-from langchain_core.messages.tool import ToolOutputMixin
-from langchain_core.tools import BaseTool, InjectedToolArg, InjectedToolCallId, Tool
-from langchain_core.tools.base import get_all_basemodel_annotations
-from pydantic import AliasChoices, BaseModel
-from pydantic.fields import FieldInfo
+from langchain_core.tools import BaseTool
 
-from stepbox import Pause, Pending
-from stepbox.integrations._conversations.nested_calls import NestedCalls, current_calls
-from stepbox.integrations._signatures.functions import Argument, Schema, as_function
-from stepbox.integrations._signatures.json_schemas import SchemaReader
-from stepbox.integrations.langchain._internals import (
-    graph_task,
-    implementations,
-    own_interrupts,
-    recording_results,
-)
+from stepbox import Pause, Pending, current_call
+from stepbox._host.extension import is_async
+from stepbox.integrations._conversations.conversation import Unavailable
+from stepbox.integrations._conversations.nested_calls import Function, NestedCalls
+from stepbox.integrations.langchain._internals import graph_task, is_graphs, review_middleware
+from stepbox.integrations.langchain._review import Decision, NamedArguments, decide
+
+if TYPE_CHECKING:
+    from stepbox.integrations.langchain._interrupts import Answers
+
+_REVIEW = " review "
+_answers: ContextVar[Answers] = ContextVar("stepbox_answers")
 
 
 class LangChainCalls(NestedCalls):
-    def __init__(self, runtime: Any, *, is_async: bool) -> None:
+    """`converted` names the functions that stand for LangChain's own tools.
+
+    A call's facts hold the positions of its answers among the task's, which LangGraph stores.
+    """
+
+    def __init__(self, runtime: Any, converted: Collection[str], *, is_async: bool) -> None:
         # Outside LangGraph's ToolNode, nothing keeps a model from sending a `runtime` of its own.
-        self.runtime = runtime if _is_graphs(type(runtime), "ToolRuntime") else None
-        self.is_async = is_async
+        self.runtime = runtime if is_graphs(type(runtime), "ToolRuntime") else None
+        self.is_async, self._converted = is_async, converted
         task, step = graph_task() or (None, None)
         self.can_ask = task is not None
         call_id = getattr(self.runtime, "tool_call_id", None) or task or str(uuid.uuid4())
         super().__init__(call_id, step)
+        self._reviewers = review_middleware() if self.can_ask else []
         self._asked = 0
-        self._answers: list[Any] = []
+        self._task_answers: list[Any] = []
+        self._latest = -1  # The position of the answer to the pending call's question.
+        self._answered: dict[str, Any] = {}  # The payload of that question.
+        self.invalid_answer: Exception | None = None
+        """Why the pending call has refused its answer. The graph's run is to fail with it."""
+
+    def require_known_reviewers(self) -> None:
+        if self._reviewers is None:
+            raise Unavailable(
+                "The code did not run: with this version of LangChain, stepbox cannot tell which "
+                "of its calls HumanInTheLoopMiddleware has to review."
+            )
 
     @contextlib.contextmanager
-    def within_call(self, is_answered: bool) -> Iterator[dict[str, Any]]:
+    def within_call(self, name: str, tool: Function) -> Iterator[Function]:
         if not self.can_ask:
-            yield {}
+            yield tool
             return
-        from langgraph.errors import GraphInterrupt
+        from stepbox.integrations.langchain._interrupts import Question, is_invalid_answer, scope
 
-        state = {"answers": self._answers if is_answered else [], "schema": None}
+        call, facts = current_call(), self.facts
+        before = dict(facts)
+        answers = self._answers_of(facts)
+        facts.update(scope=None, subgraph=None, schema=None)
+        token = _answers.set(answers)
         try:
-            with own_interrupts(self._answers if is_answered else []):
-                yield state
-        except GraphInterrupt as stop:
-            question = next(iter(stop.args[0]), None)
-            state["schema"] = getattr(question, "response_schema", None)
-            raise Pause(getattr(question, "value", None)) from None
+            with scope(call.id, answers):
+                yield tool if name in self._converted else self._reviewed(name, tool)
+        except Question as question:
+            facts.update(scope=question.scope, subgraph=question.subgraph, schema=question.schema)
+            # A tool that has only been reviewed has no subgraph to resume.
+            facts["has_paused"] = answers.has_paused or _REVIEW not in (question.scope or "")
+            if facts.pop("is_unsure", False) and question.scope != call.id:
+                facts["answers"] = {}
+            raise Pause(question.value) from None
+        except Pause:
+            facts["has_paused"] = True
+            raise
+        except Exception as error:
+            if not (call.is_resumed and is_invalid_answer(error)):
+                raise
+            facts.clear()
+            facts.update(before)
+            self.invalid_answer = error
+            raise Pause(self._answered["question"]) from None
+        finally:
+            _answers.reset(token)
 
-    def resumes(self, pending: Pending) -> bool:
+    def _answers_of(self, facts: dict[str, Any]) -> Answers:
+        from stepbox.integrations.langchain._interrupts import Answers
+
+        call, given, by_subgraph = current_call(), self._task_answers, {}
+        positions = facts["answers"] = dict(facts.get("answers", {}))
+        if call.is_resumed and (name := facts.get("scope")):
+            positions[name] = [*positions.get(name, ()), self._latest]
+        elif call.is_resumed and facts.get("subgraph"):
+            by_subgraph[facts["subgraph"]] = given[self._latest]
+        by_scope = {name: [given[each] for each in own] for name, own in positions.items()}
+        return Answers(by_scope, by_subgraph, facts.get("has_paused", False))
+
+    def review(
+        self, names: list[str], arguments: dict[str, Any], tool: BaseTool | None = None
+    ) -> Decision:
+        """Asks each middleware that knows the tool by one of `names`."""
+        decision = Decision(arguments)
+        for number, middleware in enumerate(self._reviewers or ()):
+            name = next((each for each in names if each in middleware.interrupt_on), None)
+            if name is None or decision.response is not None:
+                continue
+            if self.runtime is None:
+                raise PermissionError(f"{name} needs a review, which only a ToolNode can ask for")
+            from stepbox.integrations.langchain._interrupts import scope
+
+            call = {"type": "tool_call", "name": name, "id": self.call_id()}
+            runtime = replace(self.runtime, tool_call_id=call["id"])
+            with scope(f"{current_call().id}{_REVIEW}{number}", _answers.get()):
+                decision = decide(middleware, runtime, call | {"args": decision.arguments}, tool)
+            if decision.is_edited and middleware.edit_notice:
+                self.note_edit(name, decision.arguments)
+        return decision
+
+    def _reviewed(self, name: str, function: Function) -> Function:
+        if not any(name in each.interrupt_on for each in self._reviewers or ()):
+            return function
+
+        def decided(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Function]:
+            named = NamedArguments(function, args, kwargs)
+            decision = self.review([name], named.values)
+            if decision.arguments.keys() == named.values.keys() and all(
+                decision.arguments[key] is value for key, value in named.values.items()
+            ):
+                return decision.response, partial(function, *args, **kwargs)
+            edited, keywords = named.as_call(decision.arguments)
+            return decision.response, partial(function, *edited, **keywords)
+
+        def blocking(*args: Any, **kwargs: Any) -> Any:
+            response, call = decided(args, kwargs)
+            return call() if response is None else response
+
+        async def awaitable(*args: Any, **kwargs: Any) -> Any:
+            response, call = decided(args, kwargs)
+            return await call() if response is None else response
+
+        return awaitable if is_async(function) else blocking
+
+    def repeats(self, pending: Pending) -> bool:
+        return self.can_ask and self._shares("call", pending) and self._shares("message", pending)
+
+    def take_answer(self, pending: Pending) -> None:
         """LangGraph runs a task again from its start, so earlier questions are asked again."""
-        if not (
-            self.can_ask and self._shares("call", pending) and self._shares("message", pending)
-        ):
-            return False
-        while self._asked < pending.payload["asked"]:
-            self._answers = [*pending.payload["answers"], self._ask(pending.payload)]
-        return True
+        from stepbox.integrations.langchain._interrupts import task_answers
+
+        payload = pending.payload
+        while self._asked < payload["asked"] or self._latest < payload.get("position", 0):
+            self._latest = self._ask(pending)
+        self._task_answers, self._answered = task_answers(), payload
+        super().take_answer(pending)
+        if "calls" not in payload:
+            # Release 0.1.0 did not save whether the tool had asked, or a subgraph of the tool. The
+            # answers go to the tool alone, and are dropped if anything else asks.
+            earlier = [*range(self._latest - len(payload["answers"]), self._latest)]
+            facts = {"answers": {pending.id: earlier}, "scope": pending.id, "is_unsure": True}
+            self._open[pending.id] = facts
 
     def asks_about(self, pending: Pending) -> bool:
-        while self.can_ask:
-            pending.payload["asked"] = self._asked + 1
-            self._ask(pending.payload)
-            # `_ask` returned the answer to a lost step's question, which approves nothing here.
-            self.has_answer = True
-        return False
+        if not self.can_ask:
+            return False
+        from stepbox.integrations.langchain._interrupts import task_answers, withdraw_answer
 
-    def _ask(self, payload: dict[str, Any]) -> Any:
-        from langgraph.types import interrupt
+        if self.invalid_answer is not None:
+            withdraw_answer(self._latest)
+            pending.payload.update(asked=self._asked, position=self._latest)
+            pending.payload["interrupt_id"] = self._answered.get("interrupt_id")
+            return True
+        while True:
+            pending.payload.update(asked=self._asked + 1, position=len(task_answers()))
+            self._ask(pending)
+            # That was the answer to a lost step's question, which approves nothing here.
+            self.has_answer = True
+
+    def _ask(self, pending: Pending) -> int:
+        from langgraph.errors import GraphInterrupt
+
+        from stepbox.integrations.langchain._interrupts import ask
 
         self._asked += 1
-        options = {"response_schema": payload["schema"]} if payload["schema"] else {}
-        return interrupt(payload["question"], **options)
-
-
-def name_of(tool: object) -> str | None:
-    return tool.name if isinstance(tool, BaseTool) else None
-
-
-def function_for(name: str, tool: BaseTool, reader: SchemaReader) -> Callable[..., Any]:
-    """Calls go through `invoke` or `ainvoke`, so that validation and callbacks apply as usual."""
-    blocking, awaitable = implementations(tool)
-    injected = _injected(tool, blocking or awaitable)
-
-    def call(arguments: dict[str, Any]) -> Any:
-        request = _Request(tool, injected, arguments)
-        return request.value(request.tool.invoke(request.input))
-
-    async def call_async(arguments: dict[str, Any]) -> Any:
-        # A blocking agent calls the blocking form of a tool that has both, so the code does too.
-        if blocking and not current_calls.get().is_async:
-            return await asyncio.to_thread(call, arguments)
-        request = _Request(tool, injected, arguments)
-        return request.value(await request.tool.ainvoke(request.input))
-
-    schema = _schema(tool, reader)
-    given = [each for each in schema.arguments if each.name not in injected]
-    schema = replace(schema, arguments=given)
-    return as_function(name, tool.description, schema, call_async if awaitable else call)
-
-
-def _schema(tool: BaseTool, reader: SchemaReader) -> Schema:
-    if isinstance(tool, Tool) and tool.args_schema is None:
-        return Schema([Argument(name, str, is_required=True) for name in tool.args])
-    shown = tool.tool_call_schema
-    if isinstance(shown, dict):
-        return reader.read(tool.name, shown)
-    if not issubclass(shown, BaseModel):  # A model of pydantic 1.
-        return reader.read(tool.name, shown.schema())
-    # The fields are read, not their JSON schema, so that the code gets the tool's own classes.
-    fields = getattr(tool.get_input_schema(), "model_fields", {})
-    return Schema([_argument(name, fields[name]) for name in shown.model_fields])
-
-
-def _argument(name: str, field: FieldInfo) -> Argument:
-    alias: object = field.validation_alias
-    alias = alias.choices[0] if isinstance(alias, AliasChoices) else alias
-    return Argument(
-        alias if isinstance(alias, str) else name,
-        field.annotation,
-        field.is_required(),
-        ... if field.is_required() or field.default_factory else field.default,
-        field.description,
-        shown_as=name,
-    )
-
-
-def _is_graphs(kind: object, name: str) -> bool:
-    """Whether `kind` is this class of LangGraph's, which need not be installed."""
-    base = getattr(sys.modules.get("langgraph.prebuilt"), name, None)
-    return base is not None and isinstance(kind, type) and issubclass(kind, base)
-
-
-def _kind(marker: object) -> type:
-    return marker if isinstance(marker, type) else type(marker)
-
-
-def _injected(tool: BaseTool, function: Any) -> dict[str, tuple[Any, bool]]:
-    """The arguments that are not the model's to give: each one's marker, and if it is required."""
-    annotations: dict[str, Any] = {}
-    with contextlib.suppress(NameError, TypeError):  # Then LangChain cannot read them either.
-        annotations = get_type_hints(function, include_extras=True)
-    parameters: dict[str, inspect.Parameter] = {}
-    with contextlib.suppress(ValueError):  # A built-in function.
-        parameters.update(inspect.signature(function).parameters)
-    if tool.args_schema is not None and not isinstance(tool.args_schema, dict):
-        annotations |= get_all_basemodel_annotations(tool.args_schema)
-        parameters.update(inspect.signature(tool.args_schema).parameters)
-    injected = {}
-    for name in annotations.keys() & parameters:
-        if (marker := _marker(annotations[name])) is None:
-            continue
-        is_required = parameters[name].default is inspect.Parameter.empty
-        kind = _kind(marker)
-        is_known = issubclass(kind, InjectedToolCallId) or any(
-            _is_graphs(kind, each) for each in ("ToolRuntime", "InjectedState", "InjectedStore")
-        )
-        if is_required and not is_known:
-            raise TypeError(
-                f"the tool {tool.name!r} needs its caller to inject {name!r}, which code cannot "
-                "do. Pass a function that supplies it, or give the tool to the agent itself."
-            )
-        injected[name] = (marker, is_required)
-    return injected
-
-
-def _marker(annotation: Any) -> Any:
-    for part in (get_origin(annotation) or annotation, *get_args(annotation)):
-        if issubclass(_kind(part), InjectedToolArg) or _is_graphs(part, "ToolRuntime"):
-            return part
-        if get_args(part) and (inner := _marker(part)) is not None:  # Within a union.
-            return inner
-    return None
-
-
-class _Request:
-    """One call, with what LangGraph's ToolNode would have added to it."""
-
-    def __init__(
-        self, tool: BaseTool, injected: dict[str, tuple[Any, bool]], arguments: dict[str, Any]
-    ) -> None:
-        calls: LangChainCalls = current_calls.get()
-        call_id = calls.next_id()
-        self.tool, self._results = tool, list[Any]()
-        self.input = {name: value for name, value in arguments.items() if name not in injected}
-        needs_id = False
-        for name, (marker, is_required) in injected.items():
-            if issubclass(_kind(marker), InjectedToolCallId):
-                needs_id, self.input[name] = True, call_id
-                continue
-            try:
-                self.input[name] = _from_graph(marker, calls.runtime)
-            except LookupError as missing:
-                if is_required:
-                    raise RuntimeError(f"{tool.name} needs {missing.args[0]}") from None
-        # LangChain would mistake arguments with type="tool_call" for a whole call, so wrap them.
-        if needs_id or self.input.get("type") == "tool_call":
-            self.tool = recording_results(tool, self._results)
-            self.input = {"type": "tool_call", "name": tool.name, "args": self.input, "id": call_id}
-
-    def value(self, output: Any) -> Any:
-        if self._results:
-            has_artifact = self.tool.response_format == "content_and_artifact"
-            output = self._results[0][0] if has_artifact else self._results[0]
-        if isinstance(output, ToolMessage):
-            return output.content
-        first = output[0] if type(output) is list and output else output
-        if isinstance(first, ToolOutputMixin):
-            raise TypeError(
-                f"{self.tool.name} ran, but returned a {type(first).__name__}, which only the "
-                "graph can act on, so that had no effect. It must be called outside the code."
-            )
-        return output
-
-
-def _from_graph(marker: Any, runtime: Any) -> Any:
-    """The value that LangGraph would inject for `marker`. A LookupError says what is lacking."""
-    if runtime is None:
-        raise LookupError("to run in a ToolNode of LangGraph, as in create_agent")
-    if _is_graphs(marker, "ToolRuntime"):
-        return runtime
-    if _is_graphs(_kind(marker), "InjectedStore"):
-        if runtime.store is None:
-            raise LookupError("a graph that has a store")
-        return runtime.store
-    if not _is_graphs(_kind(marker), "InjectedState"):
-        raise LookupError("an argument that only its caller can give")
-    state = {"messages": runtime.state} if isinstance(runtime.state, list) else runtime.state
-    if not (field := getattr(marker, "field", None)):
-        return state
-    try:
-        return state[field] if isinstance(state, dict) else getattr(state, field)
-    except (KeyError, AttributeError):
-        raise LookupError(f"{field!r} in the graph's state") from None
+        payload = pending.payload
+        schema = payload.get("calls", {}).get(pending.id, payload).get("schema")
+        position = payload.get("position", payload["asked"] - 1)
+        try:
+            return ask(payload["question"], schema, position, payload.get("interrupt_id"))
+        except GraphInterrupt as stop:
+            payload.setdefault("interrupt_id", stop.args[0][0].id)
+            raise

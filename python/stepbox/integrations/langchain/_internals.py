@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
 import dis
 import functools
 import inspect
-import itertools
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 from langchain_core.runnables.config import var_child_runnable_config
@@ -17,7 +13,15 @@ from langchain_core.tools import BaseTool, StructuredTool, Tool
 
 from stepbox.integrations._conversations.registry import Run
 
-_SCRATCHPAD, _SEND = "__pregel_scratchpad", "__pregel_send"
+SCRATCHPAD, CALL = "__pregel_scratchpad", "__pregel_call"
+_REVIEW_MODULE = "langchain.agents.middleware.human_in_the_loop"
+_REVIEW_CHANNEL = "hitl_edited_tool_calls"
+
+
+def is_graphs(kind: object, name: str) -> bool:
+    """Whether `kind` is this class of LangGraph's, which need not be installed."""
+    base = getattr(sys.modules.get("langgraph.prebuilt"), name, None)
+    return base is not None and isinstance(kind, type) and issubclass(kind, base)
 
 
 def graph_run() -> Run | None:
@@ -36,56 +40,60 @@ def graph_run() -> Run | None:
     # A writer that is no closure would be every run's.
     if not inspect.isfunction(writer) or "<locals>" not in writer.__qualname__:
         return None
-    while inspect.isfunction(inner := _wrapped_writer(writer)) and inner is not writer:
+    while inspect.isfunction(inner := _enclosed(writer, "stream_writer")) and inner is not writer:
         writer = inner
     # A checkpoint for each enclosing graph, outermost first. A @task repeats that of its own graph.
     latest = list(checkpoints.values())[-1]
     return Run(writer, next(place for place, each in checkpoints.items() if each == latest))
 
 
-def _wrapped_writer(writer: Any) -> Any:
-    cells = dict(zip(writer.__code__.co_freevars, writer.__closure__ or (), strict=True))
-    return cells["stream_writer"].cell_contents if "stream_writer" in cells else None
+def _enclosed(function: Any, name: str) -> Any:
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return cells[name].cell_contents if name in cells else None
 
 
 def graph_task() -> tuple[str, str] | None:
     """The ids of this task of a graph and of the graph's step. Both outlast an interrupt."""
     config = var_child_runnable_config.get() or {}
     settings = config.get("configurable", {})
-    if _SCRATCHPAD not in settings:
+    if SCRATCHPAD not in settings:
         return None
     return settings.get("checkpoint_ns", ""), str(settings.get("checkpoint_map"))
 
 
-@contextlib.contextmanager
-def own_interrupts(answers: list[Any]) -> Iterator[None]:
-    """Gives the calls of `interrupt` within the block these answers, and none of the task's.
+def task_scheduler(settings: dict[str, Any]) -> Any:
+    """The method of the graph's run by which a `@task` is started, or None.
 
-    LangGraph hands a task's answers out by position. A call that is replayed asks nothing, so the
-    next call would take its approval. Assumes that `interrupt` reads them from the scratchpad.
+    Assumes that it is bound into a `partial`, and that whatever wraps that encloses it as `call`.
     """
+    call = settings.get(CALL)
+    while inspect.isfunction(call):
+        call = _enclosed(call, "call")
+    schedule = getattr(call, "keywords", {}).get("schedule_task")
+    return getattr(schedule, "__wrapped__", schedule)
+
+
+def graph_loop(settings: dict[str, Any]) -> Any:
+    """The object that runs the graph of the task with these settings, or None."""
+    loop = getattr(task_scheduler(settings), "__self__", None)
+    needed = ("nodes", "channels", "input", "is_nested", "config")
+    return loop if all(hasattr(loop, name) for name in needed) else None
+
+
+def review_middleware() -> list[Any] | None:
+    """Each `HumanInTheLoopMiddleware` of the graph that runs this task. None if that is unknown.
+
+    Assumes that each has a node, which runs its `after_model`, and a channel.
+    """
+    if (module := sys.modules.get(_REVIEW_MODULE)) is None:
+        return []
     config: Any = var_child_runnable_config.get()
-    settings, latest = config["configurable"], answers[-1:]
-    send = settings[_SEND]
-
-    def get_latest(consume: bool = False) -> Any:
-        return (latest.pop() if consume else latest[0]) if latest else None
-
-    scratchpad = dataclasses.replace(
-        settings[_SCRATCHPAD],
-        interrupt_counter=itertools.count().__next__,
-        resume=answers[:-1],
-        get_null_resume=get_latest,
-    )
-    changes = {
-        _SCRATCHPAD: scratchpad,
-        _SEND: lambda writes: send([each for each in writes if each[0] != "__resume__"]),
-    }
-    token = var_child_runnable_config.set(config | {"configurable": settings | changes})
-    try:
-        yield
-    finally:
-        var_child_runnable_config.reset(token)
+    if (run := graph_loop(config["configurable"])) is None:
+        return None
+    methods = [getattr(node.bound, "func", None) for node in run.nodes.values()]
+    owners = [each.__self__ for each in methods if inspect.ismethod(each)]
+    found = {id(each): each for each in owners if isinstance(each, module.HumanInTheLoopMiddleware)}
+    return None if not found and _REVIEW_CHANNEL in run.channels else list(found.values())
 
 
 def implementations(tool: BaseTool) -> tuple[Any, Any]:

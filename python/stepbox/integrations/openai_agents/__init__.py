@@ -11,9 +11,10 @@ from typing import Any
 from agents import FunctionTool, RunContextWrapper, ToolOutputImage, ToolOutputText
 from agents.tool_context import ToolContext
 
-from stepbox import Result
+from stepbox import Pending, Result
 from stepbox.integrations._conversations.code_tool import CodeTool, ToolConversations
-from stepbox.integrations._conversations.conversation import Unavailable
+from stepbox.integrations._conversations.conversation import Reply, Unavailable
+from stepbox.integrations._conversations.nested_calls import StillWaiting
 from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, MAX_SESSIONS
 from stepbox.integrations._session_factory import CODE_SCHEMA
 from stepbox.integrations._signatures.functions import as_functions
@@ -55,10 +56,10 @@ class StepboxTool(CodeTool, FunctionTool):
     ) -> None:
         if not (isinstance(needs_approval, bool) or callable(needs_approval)):
             raise TypeError(f"needs_approval must be a bool or a function, not {needs_approval!r}")
-        reader, own_names = SchemaReader(), []
+        reader, converted = SchemaReader(), {}
 
         def convert(name: str, tool: FunctionTool) -> Callable[..., Any]:
-            own_names.append(tool.name)
+            converted[name] = tool
             return function_for(name, tool, reader)
 
         functions = as_functions(tools, name_of, convert, options.get("variables") or ())
@@ -70,7 +71,8 @@ class StepboxTool(CodeTool, FunctionTool):
         super().__init__(
             name, description, CODE_SCHEMA, self._invoke, needs_approval=needs_approval
         )
-        self._approvals = Approvals(self, [*own_names, *functions])
+        self._converted = converted
+        self._approvals = Approvals(self, [*(tool.name for tool in converted.values()), *functions])
 
     async def _invoke(self, context: ToolContext[Any], arguments: str) -> str | list[Any]:
         try:
@@ -80,18 +82,31 @@ class StepboxTool(CodeTool, FunctionTool):
         if not isinstance(code, str):
             return 'Nothing ran. The arguments must be JSON like {"code": "print(1)"}.'
         key = self._conversations.key_for(context)
-        calls = OpenAICalls(context)
-        if has_asked(context):
-            calls.has_answer, calls.rejection = True, await self._approvals.rejection(context)
-        session = agent_run(context) if key is None else key
-        step = self._conversations.run_async(session, code, calls=calls)
-        try:
-            reply = await calls.supervise(step)
-        except Unavailable as refusal:
-            return str(refusal)
-        if reply.pending is not None:
-            await self._approvals.ask(context, *calls.call_to_approve(reply.pending))
+        answer = None
+        if has_asked(context) and (answer := await self._approvals.answer(context)) is None:
             return ""
+        session = agent_run(context) if key is None else key
+        while True:
+            calls = OpenAICalls(context, self._converted, answer)
+            try:
+                reply = await calls.supervise(
+                    self._conversations.run_async(session, code, calls=calls)
+                )
+            except Unavailable as refusal:
+                return str(refusal)
+            except StillWaiting as waiting:
+                return await self._ask(context, calls, waiting.pending)
+            if reply.pending is None:
+                return self._output(key, calls, reply)
+            if (answer := calls.standing_answer(reply.pending)) is None:
+                return await self._ask(context, calls, reply.pending)
+
+    async def _ask(self, context: ToolContext[Any], calls: OpenAICalls, pending: Pending) -> str:
+        question_id = pending.payload.get("question_id")
+        await self._approvals.ask(context, *calls.call_to_approve(pending), question_id)
+        return ""
+
+    def _output(self, key: Hashable | None, calls: OpenAICalls, reply: Reply) -> str | list[Any]:
         text, pictures = self._conversations.report(key, reply)
         urls = [f"data:image/png;base64,{base64.b64encode(png).decode()}" for png in pictures]
         content = [*calls.content, *(ToolOutputImage(image_url=url) for url in urls)]

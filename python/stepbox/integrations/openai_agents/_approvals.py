@@ -7,9 +7,10 @@ agent with a scripted model repeats the call, to a stand-in that does nothing bu
 import json
 import uuid
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from agents import Agent, FunctionTool, Model, ModelResponse, RunConfig, Usage
+from agents import Agent, FunctionTool, Model, ModelResponse, RunConfig, ToolApprovalItem, Usage
 from agents.tool_context import ToolContext
 from openai.types.responses import (
     ResponseFunctionToolCall,
@@ -35,9 +36,9 @@ class _Repeater(Model):
                 id=mark, type="message", role="assistant", status="completed", content=[text]
             )
         else:
-            name, arguments = json.loads(last["content"])
+            name, arguments, question_id = json.loads(last["content"])
             item = ResponseFunctionToolCall(
-                type="function_call", name=name, arguments=arguments, call_id=f"call_{mark}"
+                type="function_call", name=name, arguments=arguments, call_id=f"call_{question_id}"
             )
         return ModelResponse([item], Usage(), None)
 
@@ -47,6 +48,20 @@ class _Repeater(Model):
 
 async def _confirm(context: object, arguments: str) -> str:
     return _APPROVED
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A decision, with the call that it was made about."""
+
+    name: str
+    arguments: str
+    question_id: str
+    is_approved: bool
+    is_standing: bool
+    """Whether it holds for the tool's later calls too."""
+    message: str | None
+    """What a rejection gave as its reason, if anything."""
 
 
 class Approvals:
@@ -64,13 +79,58 @@ class Approvals:
         if stand_ins:
             internals.declare_nested_agent(owner, agent)
 
-    async def ask(self, context: ToolContext[Any], name: str, arguments: str) -> None:
+    async def ask(
+        self, context: ToolContext[Any], name: str, arguments: str, question_id: str | None
+    ) -> None:
         """The run is interrupted once the tool that `context` belongs to has returned."""
-        request = json.dumps({"input": json.dumps([name, arguments])})
-        await self._tool.on_invoke_tool(context, request)
+        question = json.dumps([name, arguments, question_id or uuid.uuid4().hex])
+        await self._tool.on_invoke_tool(context, json.dumps({"input": question}))
 
-    async def rejection(self, context: ToolContext[Any]) -> str | None:
-        """The message with which the question of `ask` was rejected, or None if it was approved."""
-        answer = await self._tool.on_invoke_tool(context, json.dumps({"input": ""}))
+    async def answer(self, context: ToolContext[Any]) -> Answer | None:
+        """To the question of `ask`. None while that is open, and the run then stops again."""
+        item, decisions = internals.nested_question(context)
+        name, call_id = item.name, item.raw_item.call_id
+        if decisions.get_approval_status(name, call_id, existing_pending=item) is None:
+            return None
+        is_standing = decisions.is_tool_approved(name, "any other call") is not None
+        message = decisions.get_rejection_message(name, call_id, existing_pending=item)
+        output = await self._tool.on_invoke_tool(context, json.dumps({"input": ""}))
         internals.was_interrupted(context)  # This makes the SDK forget the nested run.
-        return None if answer == _APPROVED else str(answer)
+        question_id = call_id.removeprefix("call_")
+        return Answer(name, item.arguments, question_id, output == _APPROVED, is_standing, message)
+
+
+class StandingDecision:
+    """A tool's "always approve" or "always reject", in the run's own record of those.
+
+    The agent's own calls of a tool share it, and those of another tool with that name do not.
+    """
+
+    def __init__(self, context: ToolContext[Any], name: str, tool: FunctionTool | None) -> None:
+        own = getattr(context.agent, "tools", ())
+        is_shared = any(each is tool for each in own) and getattr(tool, "name", None) == name
+        self._context, self._name = context, name if is_shared else f"{context.tool_name}:{name}"
+
+    def _item(self, purpose: str) -> ToolApprovalItem:
+        call_id = f"stepbox {purpose} {self._name}"
+        call = ResponseFunctionToolCall(
+            type="function_call", name=self._name, arguments="{}", call_id=call_id
+        )
+        agent: Any = self._context.agent
+        return ToolApprovalItem(agent, call, tool_name=self._name)
+
+    def make(self, answer: Answer) -> None:
+        if answer.is_approved:
+            self._context.approve_tool(self._item("decision"), always_approve=True)
+        else:
+            item = self._item("decision")
+            self._context.reject_tool(item, always_reject=True, rejection_message=answer.message)
+
+    def read(self) -> tuple[bool | None, str | None]:
+        """Whether calls are approved, if that is decided, and any reason for a rejection."""
+        item = self._item("query")
+        call = self._name, str(item.call_id)
+        status = self._context.get_approval_status(*call, current_invocation=item)
+        if status is not False:
+            return status, None
+        return False, self._context.get_rejection_message(*call, existing_pending=item)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,11 +24,17 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 from pydantic_core import to_jsonable_python
 
-from stepbox import Pause, Pending
-from stepbox.integrations._conversations.nested_calls import NestedCalls, current_calls
+from stepbox import Pause, Pending, current_call
+from stepbox.integrations._conversations.nested_calls import (
+    Function,
+    NestedCalls,
+    StillWaiting,
+    current_calls,
+)
 from stepbox.integrations._signatures.functions import Schema, as_function
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.openai_agents import _internals as internals
+from stepbox.integrations.openai_agents._approvals import Answer, StandingDecision
 
 
 def name_of(tool: object) -> str | None:
@@ -65,19 +71,65 @@ class _Refused(Exception):
 
 
 class OpenAICalls(NestedCalls):
-    """Takes each call through the checks that the SDK's runner makes around a tool."""
+    """Takes each call through the checks that the SDK's runner makes around a tool.
 
-    def __init__(self, context: ToolContext[Any]) -> None:
+    `converted` has the SDK's own tools, by their names in the code.
+    """
+
+    def __init__(
+        self,
+        context: ToolContext[Any],
+        converted: Mapping[str, FunctionTool],
+        answer: Answer | None,
+    ) -> None:
         super().__init__(context.tool_call_id)
-        self._context = context
+        self._context, self._converted, self._answer = context, converted, answer
         self._agent: Any = context.agent
-        self.can_ask = context.tool_call is not None
-        self.rejection: str | None = None
+        self.can_ask, self.has_answer = context.tool_call is not None, answer is not None
 
-    def within_call(self, is_answered: bool) -> contextlib.AbstractContextManager[dict[str, Any]]:
-        if is_answered and self.rejection is not None:
-            raise PermissionError(self.rejection)
-        return super().within_call(is_answered)
+    def take_answer(self, pending: Pending) -> None:
+        answer = self._answer
+        assert answer is not None
+        is_same_question = pending.payload.get("question_id") in (None, answer.question_id)
+        if not is_same_question or (answer.name, answer.arguments) != self.call_to_approve(pending):
+            raise StillWaiting(pending)
+        if answer.is_standing and (standing := self._standing(pending.tool)):
+            standing.make(answer)
+        super().take_answer(pending)
+
+    def standing_answer(self, pending: Pending) -> Answer | None:
+        """For a plain function's `Pause`. A call that pauses twice has something new to ask."""
+        is_first_pause = not pending.payload["calls"].get(pending.id, {}).get("was_answered")
+        if pending.tool in self._converted or not is_first_pause:
+            return None
+        status, message = self._read_standing(pending.tool)
+        if status is None:
+            return None
+        question = (*self.call_to_approve(pending), pending.payload["question_id"])
+        return Answer(*question, status, False, message)
+
+    def _standing(self, name: str) -> StandingDecision | None:
+        tool = self._converted.get(name)
+        if self._agent is None or not internals.allows_standing_decision(tool):
+            return None
+        return StandingDecision(self._context, name if tool is None else tool.qualified_name, tool)
+
+    def _read_standing(self, name: str) -> tuple[bool | None, str | None]:
+        standing = self._standing(name)
+        return (None, None) if standing is None else standing.read()
+
+    def within_call(self, name: str, tool: Function) -> contextlib.AbstractContextManager[Function]:
+        """Notes the decision about this call, if there is one."""
+        status: bool | None
+        if self._answer is not None and current_call().is_resumed:
+            status, message = self._answer.is_approved, self._answer.message
+            self.facts["was_answered"] = True
+        else:
+            status, message = self._read_standing(name)
+        self.facts["decision"] = status, message
+        if status is False and name not in self._converted:
+            raise PermissionError(internals.REJECTION_MESSAGE if message is None else message)
+        return super().within_call(name, tool)
 
     async def call(self, tool: FunctionTool, arguments: dict[str, Any]) -> Any:
         self.require_running()
@@ -85,7 +137,7 @@ class OpenAICalls(NestedCalls):
             text = json.dumps(to_jsonable_python(arguments))
         except ValueError as fault:
             raise TypeError(f"{tool.name} takes only what JSON can hold: {fault}") from None
-        call_id = self.next_id()
+        call_id = self.call_id()
         call = ResponseFunctionToolCall(
             type="function_call", name=tool.name, arguments=text, call_id=call_id
         )
@@ -118,7 +170,12 @@ class OpenAICalls(NestedCalls):
         )
         if not (await is_enabled if inspect.isawaitable(is_enabled) else is_enabled):
             raise _Refused(f"{tool.name} is not enabled now")
-        if not self.is_answered_call and await internals.needs_approval(tool, context):
+        status, message = self.facts["decision"]
+        if status is False:
+            if message is None:
+                message = await internals.rejection_text(context, tool.name, context.tool_call_id)
+            raise _Refused(message)
+        if status is None and await internals.needs_approval(tool, context):
             if self.can_ask:
                 raise Pause({"function_tool": tool.name, "arguments": context.tool_arguments})
             return True, None

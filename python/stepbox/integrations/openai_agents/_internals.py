@@ -6,12 +6,15 @@ import copy
 import inspect
 from typing import Any
 
-from agents import FunctionTool
+from agents import FunctionTool, RunConfig, RunContextWrapper
 from agents.agent_tool_state import (
+    _nested_decision_state,
     consume_agent_tool_run_result,
     get_agent_tool_state_scope,
     peek_agent_tool_run_result,
 )
+from agents.run_internal.items import REJECTION_MESSAGE as REJECTION_MESSAGE
+from agents.run_internal.tool_execution import resolve_approval_rejection_message
 from agents.tool import (
     default_tool_timeout_error_message,
     invoke_function_tool,
@@ -69,6 +72,33 @@ def has_asked(context: ToolContext[Any]) -> bool:
     scope = get_agent_tool_state_scope(context)
     earlier = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
     return bool(getattr(earlier, "interruptions", None))
+
+
+def nested_question(context: ToolContext[Any]) -> tuple[Any, RunContextWrapper[Any]]:
+    """After `has_asked`: the nested run's one interruption, and what holds its decision."""
+    assert context.tool_call is not None
+    scope = get_agent_tool_state_scope(context)
+    earlier: Any = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
+    decisions = _nested_decision_state(earlier)._context
+    assert decisions is not None
+    return earlier.interruptions[0], decisions
+
+
+def allows_standing_decision(tool: FunctionTool | None) -> bool:
+    """The SDK wants each call decided if an MCP server's policy covers the tool."""
+    binding = getattr(tool, "_mcp_tool_binding", None)
+    return not (isinstance(binding, tuple) and len(binding) == 4)
+
+
+async def rejection_text(context: ToolContext[Any], name: str, call_id: str) -> str:
+    """What the run would tell the model of a rejection that gave no reason."""
+    return await resolve_approval_rejection_message(
+        context_wrapper=context,
+        run_config=context.run_config or RunConfig(),
+        tool_type="function",
+        tool_name=name,
+        call_id=call_id,
+    )
 
 
 def declare_nested_agent(tool: FunctionTool, agent: object) -> None:

@@ -19,12 +19,14 @@ from typing_extensions import TypedDict
 from stepbox import Result
 from stepbox.integrations._conversations.code_tool import CodeTool, ToolConversations
 from stepbox.integrations._conversations.conversation import Unavailable
+from stepbox.integrations._conversations.nested_calls import StillWaiting
 from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, MAX_SESSIONS
 from stepbox.integrations._session_factory import CODE_SCHEMA
 from stepbox.integrations._signatures.functions import python_names
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations._signatures.stubs import functions_section
 from stepbox.integrations.pydantic_ai._calls import PydanticCalls, can_defer, function_for
+from stepbox.integrations.pydantic_ai._questions import asked_questions, original_arguments
 
 __all__ = ["CodeMode", "CodeModeToolset"]
 
@@ -33,7 +35,19 @@ class _Arguments(TypedDict):
     code: str
 
 
-_VALIDATOR: Any = TypeAdapter(_Arguments).validator
+# Pydantic AI answers a denial by itself, so the model has to know beforehand what one means.
+_IF_DENIED = (
+    "A function may need a person's approval. If this tool's call is denied, the code has stopped "
+    "at such a function: the calls that it had made until then are not undone."
+)
+_ARGUMENTS = TypeAdapter(_Arguments)
+# An approver's `override_args` are those of a call within the code.
+_ANY_ARGUMENTS: Any = TypeAdapter(dict[str, Any]).validator
+
+
+def _check_arguments(ctx: RunContext[Any], /, **arguments: Any) -> None:
+    if not ctx.tool_call_approved:
+        _ARGUMENTS.validate_python(arguments)
 
 
 class CodeMode(CodeTool, AbstractCapability[Any]):
@@ -134,7 +148,8 @@ class _Folded(WrapperToolset[Any]):
         functions = {
             names[name]: function_for(names[name], tool, reader) for name, tool in folded.items()
         }
-        description = f"{mode._conversations.description}\n\n{functions_section(functions)}"
+        parts = [mode._conversations.description, functions_section(functions)]
+        description = "\n\n".join(filter(None, [*parts, _IF_DENIED * can_defer(ctx)]))
         definition = ToolDefinition(
             name=mode._name,
             description=description.rstrip(),
@@ -146,7 +161,8 @@ class _Folded(WrapperToolset[Any]):
             toolset=self,
             tool_def=definition,
             max_retries=max(ctx.max_retries, 1),
-            args_validator=_VALIDATOR,
+            args_validator=_ANY_ARGUMENTS,
+            args_validator_func=_check_arguments,
             folded=list(folded.values()),
             functions=functions,
         )
@@ -159,17 +175,21 @@ class _Folded(WrapperToolset[Any]):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         conversations = self._mode._conversations
         key = conversations.key_for(ctx)
-        calls = PydanticCalls(ctx, self.wrapped, tool.folded, self._run.deferring)
+        code, edit = _code_and_edit(tool_args, ctx, tool.folded)
+        calls = PydanticCalls(ctx, self.wrapped, tool.folded, self._run.deferring, edit)
         # An approval ends the run, and a new run with the same messages goes on.
         parked = ("paused run", ctx.conversation_id or ctx.tool_call_id)
         if key is None and self._run not in conversations and parked in conversations:
-            self._run.inherited = parked
+            # Until a step has ended, the session must outlast this run too.
+            self._run.inherited, self._run.is_paused = parked, True
         session = (self._run.inherited or self._run) if key is None else key
-        step = conversations.run_async(session, tool_args["code"], tool.functions, calls=calls)
+        step = conversations.run_async(session, code, tool.functions, calls=calls)
         try:
             reply = await calls.supervise(step)
         except Unavailable as refusal:
             raise ToolFailed(str(refusal)) from None
+        except StillWaiting as waiting:
+            raise calls.approval_request(waiting.pending) from None
         if reply.pending is not None:
             if session is self._run:
                 await asyncio.to_thread(conversations.rename, session, parked)
@@ -197,6 +217,20 @@ class CodeModeToolset(CodeTool, _Folded):
         self, visitor: Callable[[AbstractToolset[Any]], AbstractToolset[Any]]
     ) -> AbstractToolset[Any]:
         return _Folded(self.wrapped.visit_and_replace(visitor), self._mode)
+
+
+def _code_and_edit(
+    arguments: dict[str, Any], ctx: RunContext[Any], tools: list[ToolsetTool[Any]]
+) -> tuple[str, dict[str, Any] | None]:
+    """The step's code, and the arguments that an approver has given to the call that waits."""
+    original = original_arguments(ctx) if ctx.tool_call_approved else None
+    if original is None or arguments == original:
+        return _ARGUMENTS.validate_python(arguments)["code"], None
+    schemas = [tool.tool_def.parameters_json_schema for tool in tools]
+    has_rival = any("code" in schema.get("properties", ()) for schema in schemas)
+    if arguments.keys() == {"code"} and not (has_rival and asked_questions(ctx)):
+        return _ARGUMENTS.validate_python(arguments)["code"], None
+    return original["code"], arguments
 
 
 def _can_fold(tool: ToolDefinition, ctx: RunContext[Any]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, get_args
@@ -16,12 +17,18 @@ from pydantic_ai.tool_manager import ToolManager
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool
 from pydantic_core import to_jsonable_python
 
-from stepbox import Pause, Pending
-from stepbox.integrations._conversations.nested_calls import NestedCalls, current_calls
+from stepbox import Pause, Pending, current_call
+from stepbox.integrations._conversations.nested_calls import (
+    NestedCalls,
+    StillWaiting,
+    current_calls,
+)
 from stepbox.integrations._signatures.functions import as_function
 from stepbox.integrations._signatures.json_schemas import SchemaReader
+from stepbox.integrations.pydantic_ai._questions import asked_questions, mark_question
 
 _ANYTHING: TypeAdapter[Any] = TypeAdapter(Any)
+_logger = logging.getLogger("stepbox")
 
 
 def function_for(name: str, tool: ToolsetTool[Any], reader: SchemaReader) -> Callable[..., Any]:
@@ -44,7 +51,10 @@ def can_defer(ctx: RunContext[Any]) -> bool:
 
 
 class PydanticCalls(NestedCalls):
-    """Sends each call through a `ToolManager`, so that validation, hooks and traces apply."""
+    """Sends each call through a `ToolManager`, so that validation, hooks and traces apply.
+
+    `edit` is what the approver has put in place of the pending call's arguments.
+    """
 
     def __init__(
         self,
@@ -52,10 +62,11 @@ class PydanticCalls(NestedCalls):
         toolset: AbstractToolset[Any],
         tools: Iterable[ToolsetTool[Any]],
         deferring: set[str],
+        edit: dict[str, Any] | None,
     ) -> None:
         super().__init__(ctx.tool_call_id, f"{ctx.run_id}:{ctx.run_step}")
         self.can_ask, self.has_answer = can_defer(ctx), ctx.tool_call_approved
-        self._ctx = ctx
+        self._ctx, self._edit = ctx, edit
         self._deferring = deferring
         self._manager = ToolManager(
             toolset,
@@ -70,8 +81,13 @@ class PydanticCalls(NestedCalls):
     async def call(self, tool: ToolsetTool[Any], arguments: dict[str, Any]) -> Any:
         self.require_running()
         name = tool.tool_def.name
-        call = ToolCallPart(name, arguments, self.next_id())
-        is_approved = self.is_answered_call
+        is_approved = current_call().is_resumed
+        if is_approved and self._edit is not None:
+            self.facts["edit"] = self._edit
+            self.note_edit(name, self._edit)
+        # A call that asks once more shows the edited arguments, and so has to keep them.
+        arguments = self.facts.get("edit", arguments)
+        call = ToolCallPart(name, arguments, self.call_id())
         try:
             async with self._slot(tool):
                 value = await self._manager.handle_call(
@@ -95,10 +111,26 @@ class PydanticCalls(NestedCalls):
             value = value.return_value
         return _as_declared(self._without_media(value))
 
+    def take_answer(self, pending: Pending) -> None:
+        asked, question_id = asked_questions(self._ctx), pending.payload.get("question_id")
+        if asked and question_id is not None and question_id not in asked:
+            _logger.warning(
+                "stepbox: an approval came with the messages of an earlier question, so the "
+                "latest one is asked again. Give each run the messages of the run before it."
+            )
+            raise StillWaiting(pending)
+        if self._edit is not None and not _is_agents_tool(pending):
+            raise UserError(
+                f"override_args cannot change a call of {pending.tool}, which is no tool of the "
+                "agent. Approve or deny the call as it is."
+            )
+        super().take_answer(pending)
+
     def approval_request(self, pending: Pending) -> ApprovalRequired:
         """The request is for `run_code`, so its metadata says which call within it is meant."""
         question = pending.payload["question"]
-        if type(question) is dict and question.keys() == {"tool", "args", "metadata"}:
+        mark_question(self._ctx, pending.payload["question_id"])
+        if _is_agents_tool(pending):
             return ApprovalRequired(question)
         arguments = {str(n): each for n, each in enumerate(pending.args)} | pending.kwargs
         return ApprovalRequired({"tool": pending.tool, "args": arguments, "metadata": question})
@@ -136,6 +168,11 @@ class PydanticCalls(NestedCalls):
         if type(value) is list and any(map(is_multi_modal_content, value)):
             return [self._without_media(item) for item in value]
         return value
+
+
+def _is_agents_tool(pending: Pending) -> bool:
+    question = pending.payload["question"]
+    return type(question) is dict and question.keys() == {"tool", "args", "metadata"}
 
 
 def _as_declared(value: Any) -> Any:
