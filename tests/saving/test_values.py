@@ -131,7 +131,8 @@ def test_frames_models_and_files_go_on_in_a_new_process(saved, path):
         "open('../helper.py', 'w').write('def f(): return 8')\nfrom helper import f",
         limits=stepbox.Limits(timeout=120),
     )
-    assert (report.lost, report.lost_files, report.warnings) == ({}, {}, [])
+    assert (report.lost, report.lost_files) == ({}, {})
+    assert [each.rpartition(": ")[2] for each in report.warnings] == ["helper, pydantic, sklearn."]
     probe = (
         "df.loc[0, 'x'] = 5; row[0] = 1\n"
         "str((model.predict(df[['x']][:2]).round(), grid[3, -1], np.random.rand(), m, M(a='3'),"
@@ -142,7 +143,8 @@ def test_frames_models_and_files_go_on_in_a_new_process(saved, path):
         "print(json.dumps([result.value or str(result), result.warnings]))"
     )
     output = subprocess.check_output([sys.executable, "-c", program, path, probe])
-    assert json.loads(output) == [original.run(probe).value, []]
+    value, (warning,) = json.loads(output)
+    assert value == original.run(probe).value and "These modules start afresh" in warning
 
 
 def _statement(rng):

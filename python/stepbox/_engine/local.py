@@ -46,6 +46,7 @@ class LocalPool:
     """An EnginePool whose processes are on this machine. The native one reads its attributes."""
 
     codec: Codec = _core
+    is_local = True
 
     def __init__(
         self,

@@ -11,7 +11,11 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
+_IMPORT_SYSTEM = ("_frozen_importlib", "importlib._bootstrap", "importlib")
+
 _waiting: dict[str, list[Callable[[Any], object]]] = {}
+# The packages that the code was the first to import. A saved session names them.
+imported_by_code: set[str] = set()
 
 
 class _NotifyingLoader:
@@ -31,10 +35,19 @@ class _NotifyingLoader:
             callback(module)
 
 
+def _is_asked_by_code() -> bool:
+    frame = sys._getframe(1).f_back
+    while frame is not None and frame.f_globals.get("__name__") in _IMPORT_SYSTEM:
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__") == "__main__"
+
+
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if path is None and _is_asked_by_code():
+            imported_by_code.add(name)
         if name not in _waiting:
             return None
         for finder in sys.meta_path:

@@ -35,6 +35,9 @@ confinement = Confinement()
 granted: dict[str, bool] = {}
 default_grants: list[str] = []
 workspace = ""
+# As they were before any code ran. A saved session keeps what differs.
+first_environment: dict[bytes, bytes] = {}
+first_search_path: list[str] = []
 
 
 def make_namespace() -> dict[str, object]:
@@ -122,3 +125,5 @@ def enter_workspace(path: str) -> None:
         processes.enter_workspace(path)
     else:
         os.putenv("STEPBOX_WORKSPACE", path)
+    first_environment.update(vars(os.environ)["_data"])
+    first_search_path[:] = sys.path

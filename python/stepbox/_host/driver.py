@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from stepbox._engine.messages import Dialect, Effect, Encoded, Request
     from stepbox._engine.protocol import Engine, EnginePool
     from stepbox._host.pausing.paused_step import PausedStep
+    from stepbox._model.policy import Policy
 
     T = TypeVar("T")
 
@@ -101,6 +102,8 @@ class Driver:
     ) -> None:
         self.pool, self.engine, self.codec = pool, engine, pool.codec
         self.limits, self.on_output = limits, on_output
+        # What the session was opened with. None for a copy that only saves it.
+        self.policy: Policy | None = None
         self.id = os.urandom(6).hex()
         # A framework's conventions, which go into each step's request.
         self.dialect: Dialect | None = None
@@ -153,7 +156,7 @@ class Driver:
         outcome = self.ask(GetVariableRequest(name)) if name.isidentifier() else None
         if outcome is None or outcome.value is None:
             raise KeyError(name)
-        return self._answer(outcome, self.limits)
+        return self.answer_of(outcome, self.limits)
 
     def set_tools(self, tools: dict[str, Callable[..., Any]]) -> None:
         self.ask(SetToolsRequest(self.toolbox.describe(tools)))
@@ -170,7 +173,7 @@ class Driver:
         outcome = self.ask(CallRequest(function, encoded, limits, effect, key), limits)
         if effect == "setup":
             self.converter.handles.pin({f"<{key}>": handles})
-        return self._answer(outcome, limits)
+        return self.answer_of(outcome, limits)
 
     def fork(self, disposable: bool) -> Driver:
         engine = self.engine.fork(disposable)
@@ -178,7 +181,7 @@ class Driver:
             raise StepError(engine)
         child = Driver(self.pool, engine, self.limits, self.on_output, self.converter.fork())
         child.toolbox.replace(self.toolbox.tools)
-        child.steps, child.dialect = self.steps, self.dialect
+        child.steps, child.dialect, child.policy = self.steps, self.dialect, self.policy
         return child
 
     def cancel(self) -> None:
@@ -263,7 +266,7 @@ class Driver:
                 return with_failure(result, "exception", fault)
             return result._replace(value=Opaque("object", f"<a value that was refused: {fault}>"))
 
-    def _answer(self, outcome: Outcome, limits: Limits) -> Any:
+    def answer_of(self, outcome: Outcome, limits: Limits) -> Any:
         try:
             return None if outcome.value is None else self._decode(outcome.value, limits)
         except ValueError as fault:

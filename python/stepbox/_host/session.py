@@ -107,7 +107,8 @@ class Session:
     def load(cls, path: str | os.PathLike[str], **options: Any) -> Session:
         """A new session that goes on from a saved one. Tools, limits and policy are `options`.
 
-        Raises ValueError for a file that is cut short, changed, forged or of a newer format.
+        Raises DamagedFileError for a file that is cut short, changed or no saved session. Any
+        other exception, such as a ValueError for a limit, leaves open that the file is good.
         """
         from stepbox._host.saving.load import load
 
@@ -229,7 +230,7 @@ def _open(
     listener = adapt(on_output)
     engine = pool.open(SessionSettings(limits, policy, folder, rollback, jobs_setting()))
     driver = Driver(pool, engine, limits, listener)
-    driver.dialect = dialect
+    driver.dialect, driver.policy = dialect, policy
     return driver
 
 

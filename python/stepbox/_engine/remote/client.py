@@ -58,6 +58,7 @@ class RemoteEngine:
         self.workspace_key: str = opened["workspace_key"]
         self._is_closed = False
         self._request: Request | None = None
+        self._last_sent = 0
         # The server holds the step at a tool's call, as the local engine's caller would.
         self._server_waits = False
         pool.enrol(self)
@@ -65,8 +66,14 @@ class RemoteEngine:
     def start(self, number: int, request: Request, /) -> Event:
         self._require_open()
         self._request = request
-        self._connection.send("start", number, request)
+        if number > self._last_sent:
+            self.send_ahead(number, request)
         return self.next()
+
+    def send_ahead(self, number: int, request: Request, /) -> None:
+        """The server begins it when those before it have ended. `start` then only waits for it."""
+        self._connection.send("start", number, request)
+        self._last_sent = number
 
     def next(self) -> Event:
         if self._server_waits:
@@ -183,6 +190,8 @@ class RemoteEngine:
 
 class RemotePool:
     """A server's pool. It holds no connection of its own."""
+
+    is_local = False
 
     def __init__(self, address: Address) -> None:
         self.address = address

@@ -9,6 +9,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+# The threads that this copy of a worker did not get: the id of each object, and its name.
+lost_threads: dict[int, str] = {}
+
 
 def prepare_for_lost_threads() -> Callable[[], None]:
     """Before a fork with threads. Returns a function for the copy, if it is promoted."""
@@ -16,8 +19,13 @@ def prepare_for_lost_threads() -> Callable[[], None]:
     random = sys.modules.get("random")
     state = random and random.getstate()
     executors = _executors_with_threads()
+    # Not by threading.enumerate, whose lock a stuck thread may hold.
+    threads = list(getattr(sys.modules.get("threading"), "_active", {}).values())
+    names = {id(each): each.name for each in threads if type(each).__name__ != "_MainThread"}
 
     def restore() -> None:
+        lost_threads.clear()
+        lost_threads.update(names)
         if random is not None:
             random.setstate(state)
         for reference in executors:

@@ -36,10 +36,18 @@ def png_of(figure: Any) -> bytes:
     try:
         figure.savefig(output, format="png", bbox_inches="tight")
     finally:
-        _unchanged.add(figure)
+        mark_unchanged(figure)
         _drawn_in_step.add(figure)
-        figure.stale_callback = lambda changed, _: _unchanged.discard(changed)
     return output.getvalue()
+
+
+def mark_unchanged(figure: Any) -> None:
+    _unchanged.add(figure)
+    figure.stale_callback = lambda changed, _: _unchanged.discard(changed)
+
+
+def is_unchanged(figure: Any) -> bool:
+    return figure in _unchanged
 
 
 def show(figure: Any) -> None:

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-import types
 from _abc import _get_dump  # type: ignore[import-not-found, unused-ignore]
 from abc import ABCMeta
+from types import FunctionType
 from typing import Any
 
 from stepbox import _worker
 from stepbox._guest.saving import rebuild
+from stepbox._guest.saving.calls import Call, Later, is_constant
 from stepbox._guest.tools import registry
 
 _NEEDED_TO_CREATE = ("__module__", "__slots__", "__orig_bases__")
 _LAZY_ANNOTATIONS = {"__annotate__", "__annotate_func__", "__annotations_cache__"}
-_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+# What other members may need in order to load, and what hashing or generating a dataclass does.
+_NEEDED_FIRST = ("__parameters__", "__type_params__", "__orig_bases__")
+_NEEDED_NEXT = ("__annotations__", "__hash__", "__eq__", "__setstate__", "__post_init__")
 _TUPLE_METHODS = [
     "__new__",
     "__repr__",
@@ -41,7 +44,71 @@ _DATACLASS_OPTIONS = ("init", "repr", "eq", "order", "unsafe_hash", "frozen")
 _FIELD_OPTIONS = ("default", "default_factory", "init", "repr", "hash", "compare", "kw_only")
 
 
-def reduce_class(kind: Any) -> tuple[Any, ...]:
+class Classes:
+    """A class is filled in stages, since its data may hold instances that need its methods."""
+
+    def __init__(self) -> None:
+        # How many classes have been made and still lack methods, and the data that waits for them.
+        self._unfinished = 0
+        self._waiting: list[Call] = []
+
+    def reduce(self, kind: Any) -> tuple[Any, ...]:
+        make, arguments, state = _describe(kind)
+        members = state["members"]
+        listed = [name for name in members if not _is_special(name)]
+        first = {
+            name: members.pop(name)
+            for name, value in list(members.items())
+            if name in _NEEDED_FIRST or (is_constant(value) and name != "__abstractmethods__")
+        }
+        state["members"] = {name: members.pop(name) for name in _NEEDED_NEXT if name in members}
+        stages: list[Any] = [Later(self._begin), _setting(kind, first)]
+        if id(rebuild.namespace.get(name := kind.__name__)) == id(kind):
+            stages.append(Call(rebuild.bind_class, kind, name))
+        stages.append(Call(rebuild.fill_class, kind, state))
+        ranks = {name: _rank(name, value) for name, value in members.items()}
+        later = sorted(members, key=ranks.__getitem__)
+        stages.append(_setting(kind, {name: members[name] for name in later if ranks[name] == 0}))
+        stages += [_setting(kind, {name: members[name]}) for name in later if 0 < ranks[name] < 3]
+        data = [_setting(kind, {name: members[name]}) for name in later if ranks[name] == 3]
+        data.append(Call(rebuild.order_members, kind, listed))
+        stages.append(Later(lambda: self._end(data)))
+        return make, arguments, stages, None, None, rebuild.end_class
+
+    def _begin(self) -> list[Call]:
+        self._unfinished += 1
+        return []
+
+    def _end(self, data: list[Call]) -> list[Call]:
+        self._unfinished -= 1
+        self._waiting += data
+        if self._unfinished:
+            return []
+        ready, self._waiting = self._waiting, []
+        return ready
+
+
+def _setting(kind: type, members: dict[str, Any]) -> Call:
+    return Call(rebuild.fill_class, kind, {"members": members})
+
+
+def _is_special(name: object) -> bool:
+    return isinstance(name, str) and name.startswith("__") and name.endswith("__")
+
+
+def _rank(name: str, member: Any) -> int:
+    """Methods that hold nothing, other methods and descriptors, special data, and other data."""
+    function = member.fget if type(member) is property else member
+    function = member.__func__ if type(member) in (classmethod, staticmethod) else function
+    if type(function) is FunctionType:
+        is_closure = bool(set(function.__code__.co_freevars) - {"__class__"})
+        return int(is_closure or not is_constant(function.__defaults__))
+    if name == "__abstractmethods__":
+        return 0
+    return 1 if hasattr(type(member), "__get__") else 2 if _is_special(name) else 3
+
+
+def _describe(kind: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     """Methods that the standard library generated are left out, and generated again on loading."""
     members = _members(kind)
     state: dict[str, Any] = {"members": members}
@@ -64,7 +131,7 @@ def reduce_class(kind: Any) -> tuple[Any, ...]:
         state["virtual"] = [each for reference in _get_dump(kind)[0] if (each := reference())]
     if kind in registry.converter.received_classes():
         make, arguments = rebuild.hosts_class, (kind.__name__, make, arguments)
-    return make, arguments, state, None, None, rebuild.fill_class
+    return make, arguments, state
 
 
 def _members(kind: Any) -> dict[str, Any]:
@@ -73,7 +140,7 @@ def _members(kind: Any) -> dict[str, Any]:
         for name, value in vars(kind).items()
         if name != "_abc_impl"
         and name not in _LAZY_ANNOTATIONS
-        and not (type(value) in _DESCRIPTORS and value.__objclass__ is kind)
+        and not (type(value) in rebuild.FIELD_TYPES and value.__objclass__ is kind)
     }
     if not _LAZY_ANNOTATIONS.isdisjoint(vars(kind)):
         members["__annotations__"] = annotations_of(kind)

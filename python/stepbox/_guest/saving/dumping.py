@@ -1,22 +1,26 @@
-"""What the host calls to save a session, as a rule in a throwaway copy of its worker."""
+"""What the host calls to save a session, as a rule in a throwaway copy of its worker.
+
+Clients of protocol 1 call `names`, `probe`, `begin`, `next_chunk` and `end`, in these forms.
+"""
 
 from __future__ import annotations
 
 import gc
 import json
 import sys
-import types
 from _frozen_importlib_external import MAGIC_NUMBER
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
+from stepbox import _worker
 from stepbox._guest import startup
-from stepbox._guest.saving import files, settings
+from stepbox._guest.saving import differences, files, interpreter, receiving, settings
+from stepbox._guest.saving.order import in_loading_order
 from stepbox._guest.saving.outcomes import FAILURES, deep_recursion, reason_for, version_of
 from stepbox._guest.saving.pickler import Pickler, is_in_workspace
 from stepbox._guest.saving.rebuild import namespace
-from stepbox._guest.saving.views import find_views
 from stepbox._guest.step import sources
 from stepbox._guest.tools import registry
 
@@ -28,17 +32,33 @@ _INTERPRETERS = {
     "__package__",
     "__warningregistry__",
 }
+_MOST_WEIGHED = 200
 
-_chunks: Iterator[bytes] = iter(())
+
+class _State:
+    """What is still to be sent."""
+
+    def __init__(self, parts: list[Any], survey: files.Survey, chunk_size: int) -> None:
+        self.survey, self.chunk_size = survey, chunk_size
+        self._parts = chain(parts, survey.contents())
+        self._rest = memoryview(b"")
+
+    def take(self, size: int) -> Iterator[memoryview]:
+        while size:
+            if not self._rest:
+                if (part := next(self._parts, None)) is None:
+                    return
+                self._rest = memoryview(part)
+            piece, self._rest = self._rest[:size], self._rest[size:]
+            size -= len(piece)
+            yield piece
+
+
+_state: _State | None = None
+_window: memoryview | None = None
 _prober: Pickler | None = None
-
-
-def _rank(value: object) -> int:
-    """Loading binds the names in this order, since a __setstate__ may use the earlier ones."""
-    kind = type(value)
-    if kind in (int, float, str, bytes, bool) or issubclass(kind, types.ModuleType):
-        return 0
-    return 1 if issubclass(kind, type | types.FunctionType) else 2
+_optional: list[str] = []
+_watches_for_deadlock = False
 
 
 def names() -> list[str]:
@@ -51,106 +71,163 @@ def names() -> list[str]:
     ]
 
 
+def prepare(is_copy: bool, optional: list[str]) -> None:
+    """The `optional` variables go last, so that a load can do without them."""
+    global _watches_for_deadlock, _optional
+    _watches_for_deadlock, _optional = is_copy, optional
+
+
+@contextmanager
+def _pickling() -> Iterator[None]:
+    if _watches_for_deadlock:
+        _worker.watch_for_deadlock(True)
+    try:
+        with deep_recursion():
+            yield
+    finally:
+        if _watches_for_deadlock:
+            _worker.watch_for_deadlock(False)
+
+
 def probe(name: str) -> None:
     """Returns unless pickling this variable hangs or crashes."""
     global _prober
+    _prober, was_collecting = _prober or Pickler(), gc.isenabled()
     gc.disable()
-    _prober = _prober or Pickler({})
     try:
-        with deep_recursion():
-            _prober.dump(namespace[name])
+        with _pickling():
+            _prober.add(name, namespace[name])
     except FAILURES:
+        _prober.discard()
         _prober = None
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _pickle(values: dict[str, Any], lost: dict[str, str]) -> Pickler:
     """Moves what fails from `values` to `lost`."""
     while True:
-        count, views = len(values), find_views(values.values())
-        pickler = Pickler(views)
+        count, pickler = len(values), Pickler()
         for name, value in list(values.items()):
             try:
-                pickler.dump(value)
+                pickler.add(name, value)
             except FAILURES as fault:
                 del values[name]
                 lost[name] = reason_for(fault)
-                pickler = Pickler(views)  # The memo has objects that were never written whole.
+                pickler.discard()  # The memo has objects that were never written whole.
+                pickler = Pickler()
         if len(values) == count:
             return pickler
+        pickler.discard()
 
 
 def _modules_for(pickler: Pickler) -> list[str]:
     """`import xml.dom` binds only `xml`, so a package brings all of its loaded submodules."""
     prefixes = tuple(f"{name}." for name in pickler.packages)
     submodules = [name for name in list(sys.modules) if name.startswith(prefixes)]
-    needed = {*pickler.modules, *pickler.packages, *submodules}
+    with_settings = [name[1:-1] for name in pickler.ends if settings.is_library_state(name)]
+    needed = {*pickler.modules, *pickler.packages, *submodules, *with_settings}
     return sorted(name for name in needed if not name.endswith("__main__"))
+
+
+def _weights(pickler: Pickler) -> dict[str, int]:
+    """The heaviest of the variables that are not optional, by their share of the file."""
+    weights, before = {}, 0
+    for name, end in pickler.ends.items():
+        if name in namespace and name not in _optional:
+            weights[name] = end.weight - before
+        before = end.weight
+    return dict(sorted(weights.items(), key=lambda item: -item[1])[:_MOST_WEIGHED])
 
 
 def begin(
     is_copy: bool, left_out: list[str], room: int | None, skipped: list[str], chunk_size: int
 ) -> dict[str, Any]:
     """Describes the state, and has `next_chunk` give it. `room` and `skipped` are for files."""
-    global _chunks
+    global _state
+    interpreter_state = interpreter.state()
     if is_copy:
         gc.disable()  # A finaliser would close or remove a file that the session still has.
     order = [name for name in names() if name not in left_out]
-    values = {name: namespace[name] for name in sorted(order, key=lambda n: _rank(namespace[n]))}
-    values |= settings.library_states()
-    interpreter = settings.interpreter_state()
     lost: dict[str, str] = {}
-    with deep_recursion():
+    with _pickling():
+        values = in_loading_order([name for name in order if name not in _optional])
+        values |= settings.library_states(lost)
+        values |= in_loading_order([name for name in order if name in _optional])
         pickler = _pickle(values, lost)
     lost.pop("__annotations__", None)
-    workspace, lost_files = files.survey(room, skipped)
-    pieces = [memoryview(piece).cast("B") for piece in pickler.pieces]
+    survey = files.Survey(room, skipped)
+    required = [end for name, end in pickler.ends.items() if name not in _optional]
     index = {
         "names": list(values),
         "order": order,
         "hidden_tools": [name for name in values if registry.is_tool(name)],
         "sources": sources.kept(),
-        "interpreter": interpreter,
+        "interpreter": interpreter_state,
         "workspace": startup.workspace,
-        "pickle": sum(map(len, pieces)),
-        "buffers": [len(buffer) for buffer in pickler.buffers],
-        **workspace,
+        "pickle": pickler.pieces.size,
+        "buffers": [len(buffer) for buffer in pickler.buffers.views],
+        "arrays": pickler.buffers.arrays,
+        **survey.index(),
     }
-    text = json.dumps(index).encode()
-    parts: list[bytes | memoryview] = [len(text).to_bytes(8, "little"), text]
-    parts += [*pieces, *pickler.buffers]
-    _chunks = _in_chunks(chain(parts, files.contents(workspace)), chunk_size)
+    if required:
+        last = required[-1]
+        index["required"] = {"names": len(required), "pickle": last.size, "buffers": last.buffers}
+    text = json.JSONEncoder().encode(index).encode()  # The code may have replaced json.dumps.
+    parts = [len(text).to_bytes(8, "little"), text, *pickler.pieces.views, *pickler.buffers.views]
+    _state = _State(parts, survey, chunk_size)
     modules = _modules_for(pickler)
     packages = {name.partition(".")[0] for name in modules if not is_in_workspace(name)}
-    return {
+    facts = {
         "stepbox": sys.modules["stepbox"].__version__,
         "python": sys.version.split()[0],
         "bytecode": MAGIC_NUMBER.hex(),
         "libraries": {name: version for name in sorted(packages) if (version := version_of(name))},
         "modules": modules,
         "lost": lost,
-        "lost_files": lost_files,
-        "state": sum(map(len, parts)) + sum(file[1] for file in workspace["files"]),
+        "lost_files": survey.lost,
+        "state": sum(map(len, parts)) + survey.size,
+        "differences": differences.describe(pickler.remarks, pickler.packages, pickler.mentioned),
+        "growth": pickler.most_growth(),
+        "weights": _weights(pickler),
     }
-
-
-def _in_chunks(parts: Iterable[bytes | memoryview], size: int) -> Iterator[bytes]:
-    waiting: list[memoryview] = []
-    room = size
-    for part in parts:
-        rest = memoryview(part)
-        while len(rest) >= room:
-            yield b"".join([*waiting, rest[:room]])
-            waiting, room, rest = [], size, rest[room:]
-        waiting.append(rest)
-        room -= len(rest)
-    yield b"".join(waiting)
+    if not is_copy:
+        pickler.discard()
+    return facts
 
 
 def next_chunk() -> bytes:
-    return next(_chunks, b"")
+    return b"".join(_state.take(_state.chunk_size)) if _state else b""
+
+
+def open_window() -> None:
+    global _window
+    _window = receiving.map_window()
+
+
+def fill_window(start: int, size: int) -> int:
+    """Returns how much there was."""
+    assert _state is not None and _window is not None
+    end = start
+    for piece in _state.take(size):
+        _window[end : end + len(piece)] = piece
+        end += len(piece)
+    return end - start
+
+
+def changed_files() -> list[str]:
+    """After the last chunk."""
+    assert _state is not None
+    if any(_state.take(1)):
+        raise ValueError("there is more state than was announced")
+    return _state.survey.changed
 
 
 def end() -> None:
     """For a worker that lives on."""
-    global _chunks
-    _chunks = iter(())
+    global _state, _prober
+    if _prober is not None:
+        _prober.discard()
+    _state = _prober = None
+    prepare(False, [])

@@ -1,142 +1,147 @@
-"""The workspace's files, into a saved session and out of one."""
+"""The workspace's files, into a saved session."""
 
 from __future__ import annotations
 
 import os
+import re
 import stat
-from collections.abc import Callable, Generator, Iterator
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 from stepbox._guest import startup
 
-T = TypeVar("T")
-# It yields how many bytes it wants at most, and is sent at least one.
-Receiver = Generator[int, memoryview, T]
-
 _BLOCK = 1 << 20
+_ENTRY_SIZE = 4096
 _NO_LINK = os.O_NOFOLLOW | os.O_NONBLOCK
+# Python's own cache, the shim's shared memory, and what a save or a load has not finished.
+_NOT_CONTENT = re.compile(r"__pycache__|\.shm\..*|\.stepbox-[0-9a-f-]+\.tmp", re.DOTALL)
 
 
-def _is_cache(entry: os.DirEntry[str]) -> bool:
-    name = entry.name
-    is_hidden_cache = name.startswith(".") and "cache" in name and entry.is_dir()
-    return name == "__pycache__" or name.startswith(".shm.") or is_hidden_cache
+class FileChanged(OSError):
+    """The host knows this class by its name. The message is the path."""
 
 
-def _is_inside(path: str) -> bool:
+def is_inside(path: str) -> bool:
     root = os.path.realpath(startup.workspace)
     return os.path.commonpath([root, os.path.realpath(os.path.join(root, path))]) == root
 
 
-def survey(room: int | None, skipped: list[str]) -> tuple[dict[str, Any], dict[str, str]]:
-    """The index of folders, files and links, and the reason for each thing that is left out."""
-    folders, files, links, lost = [""], [], [], {}
-    for folder in folders:
-        try:
-            entries = list(os.scandir(os.path.join(startup.workspace, folder)))
-        except OSError as fault:
-            entries, lost[folder or "."] = [], str(fault.strerror)
-        for entry in entries:
-            path = os.path.join(folder, entry.name)
-            if _is_cache(entry) or path in skipped:
-                continue
-            status = entry.stat(follow_symlinks=False)
-            if stat.S_ISDIR(status.st_mode):
-                folders.append(path)
-            elif stat.S_ISLNK(status.st_mode) and _is_inside(path):
-                target = os.path.realpath(entry.path)
-                links.append(
-                    (path, os.path.relpath(target, os.path.realpath(os.path.dirname(entry.path))))
-                )
-            elif not stat.S_ISREG(status.st_mode):
-                lost[path] = "it is a special file, or a link that leaves the workspace"
-            elif not os.access(entry.path, os.R_OK):
-                lost[path] = "it cannot be read"
+def portable_path(path: str) -> str:
+    """Relative to the workspace if it is in there, since the workspace may move."""
+    for root in (startup.workspace, os.path.realpath(startup.workspace)):
+        if f"{path}/".startswith(f"{root}/"):
+            return os.path.relpath(path, root)
+    return path
+
+
+def _link_target(path: str) -> str:
+    """As it is spelled, unless that depends on where the workspace is."""
+    place, folder = os.path.join(startup.workspace, path), os.path.dirname(path)
+    target = os.readlink(place)
+    if os.path.normpath(os.path.join(folder, target)).split("/")[0] not in ("", ".."):
+        return target
+    return os.path.relpath(os.path.realpath(place), os.path.realpath(os.path.dirname(place)))
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _on_disk(status: os.stat_result, names: int = 1) -> int:
+    blocks = max(-(-status.st_size // _ENTRY_SIZE), 1) + names - 1
+    return blocks * _ENTRY_SIZE
+
+
+class Survey:
+    """The workspace's folders, files and links. `room` is the most that the files may take."""
+
+    def __init__(self, room: int | None, skipped: list[str]) -> None:
+        self.lost: dict[str, str] = {}
+        """The reason for each thing that is left out."""
+        self.changed: list[str] = []
+        """The files that somebody wrote to before `contents` was through with them."""
+        self._folders: dict[str, os.stat_result] = {}
+        self._links: list[tuple[str, str]] = []
+        # By inode, a file's status and all its paths.
+        inodes: dict[tuple[int, int], tuple[os.stat_result, list[str]]] = {}
+        for path, status in self._walk(set(skipped)):
+            inodes.setdefault((status.st_dev, status.st_ino), (status, []))[1].append(path)
+        self._files = sorted(inodes.values(), key=lambda file: (file[0].st_size, file[1]))
+        if room is not None:
+            self._shrink_to(room)
+        self.size = sum(status.st_size for status, _ in self._files)
+
+    def _shrink_to(self, room: int) -> None:
+        """The largest files go first. Sizes count as they will against the limit, in blocks."""
+        total = sum(map(_on_disk, self._folders.values())) + len(self._links) * _ENTRY_SIZE
+        total += sum(_on_disk(status, len(paths)) for status, paths in self._files)
+        while total > room:
+            if self._files:
+                status, paths = self._files.pop()
+                total -= _on_disk(status, len(paths))
+            elif self._links:
+                total, paths = total - _ENTRY_SIZE, [self._links.pop()[0]]
             else:
-                files.append((path, status.st_size, status.st_mode & 0o777, status.st_mtime_ns))
-    files.sort(key=lambda file: (file[1], file[0]))
-    total = sum(file[1] for file in files)
-    while room is not None and total > room:
-        path, size, _, _ = files.pop()
-        total, lost[path] = total - size, "with it, the files would be larger than Limits.disk"
-    return {"folders": folders[1:], "files": files, "links": links}, lost
+                path, status = self._folders.popitem()
+                total, paths = total - _on_disk(status), [path]
+            self.lost |= dict.fromkeys(paths, "with it, the files would be larger than Limits.disk")
 
+    def _walk(self, skipped: set[str]) -> Iterator[tuple[str, os.stat_result]]:
+        folders = [""]
+        for folder in folders:
+            try:
+                names = sorted(os.listdir(os.path.join(startup.workspace, folder)))
+            except OSError as fault:
+                names, self.lost[folder or "."] = [], str(fault.strerror)
+            for name in names:
+                place = os.path.join(startup.workspace, path := os.path.join(folder, name))
+                if _NOT_CONTENT.fullmatch(name) or path in skipped:
+                    continue
+                try:
+                    status = os.lstat(place)
+                except OSError as fault:
+                    self.lost[path] = str(fault.strerror)
+                    continue
+                if stat.S_ISDIR(status.st_mode):
+                    folders.append(path)
+                    self._folders[path] = status
+                elif stat.S_ISLNK(status.st_mode) and is_inside(path):
+                    self._links.append((path, _link_target(path)))
+                elif not stat.S_ISREG(status.st_mode):
+                    self.lost[path] = "it is a special file, or a link that leaves the workspace"
+                elif not os.access(place, os.R_OK):
+                    self.lost[path] = "it cannot be read"
+                else:
+                    yield path, status
 
-def contents(index: dict[str, Any]) -> Iterator[bytes]:
-    for path, size, _, _ in index["files"]:
-        descriptor = os.open(os.path.join(startup.workspace, path), os.O_RDONLY | _NO_LINK)
-        try:
-            while size:
-                if not (block := os.read(descriptor, min(size, _BLOCK))):
-                    raise OSError(f"the file {path!r} changed while it was being saved")
-                size -= len(block)
-                yield block
-        finally:
-            os.close(descriptor)
+    def index(self) -> dict[str, Any]:
+        return {
+            "folders": list(self._folders),
+            "folder_modes_and_times": [
+                (status.st_mode & 0o1777, status.st_mtime_ns) for status in self._folders.values()
+            ],
+            "files": [
+                (paths[0], status.st_size, status.st_mode & 0o777, status.st_mtime_ns)
+                for status, paths in self._files
+            ],
+            "hard_links": [(path, paths[0]) for _, paths in self._files for path in paths[1:]],
+            "links": self._links,
+        }
 
-
-def check(index: dict[str, Any], room: int | None) -> None:
-    """Before anything is written."""
-    paths = [*index["folders"], *(entry[0] for entry in (*index["files"], *index["links"]))]
-    for path in paths:
-        if not {"", ".", ".."}.isdisjoint(path.split("/")):
-            raise ValueError(f"it has a path that leaves the workspace: {path[:200]!r}")
-    sizes = [entry[1] for entry in index["files"]]
-    if min(sizes, default=0) < 0 or (room is not None and sum(sizes) > room):
-        raise ValueError(f"its files take {sum(sizes):,} bytes, which Limits.disk does not allow")
-
-
-def _place(path: str) -> str:
-    if not _is_inside(os.path.dirname(path)):
-        raise ValueError(f"a link would take {path[:200]!r} out of the workspace")
-    return os.path.join(startup.workspace, path)
-
-
-def restore(index: dict[str, Any]) -> Receiver[list[str]]:
-    """Never replaces a file, which may be newer. Returns those that differ from the saved ones."""
-    for path in index["folders"]:
-        with suppress(FileExistsError):
-            os.mkdir(_place(path))
-    different = []
-    for path, size, mode, modified in index["files"]:
-        place = _place(path)
-        if not os.path.lexists(place):
-            yield from _create(place, size, mode, modified)
-        elif not (yield from _compare(place, size)):
-            different.append(path)
-    # Last, so that nothing is written through one.
-    for path, target in index["links"]:
-        if not _is_inside(os.path.join(os.path.dirname(path), target)):
-            raise ValueError(f"it has a link that leaves the workspace: {path[:200]!r}")
-        with suppress(FileExistsError):
-            os.symlink(target, _place(path))
-    return different
-
-
-def receive(size: int, take: Callable[[memoryview], object]) -> Receiver[None]:
-    while size > 0:
-        block = yield size
-        take(block)
-        size -= len(block)
-
-
-def _create(place: str, size: int, mode: int, modified: int) -> Receiver[None]:
-    def opener(path: str, flags: int) -> int:
-        return os.open(path, flags, mode & 0o777)
-
-    with open(place, "xb", opener=opener) as file:
-        yield from receive(size, file.write)
-    with suppress(OSError):
-        os.utime(place, ns=(modified, modified))
-
-
-def _compare(place: str, size: int) -> Receiver[bool]:
-    status = os.lstat(place)
-    if not stat.S_ISREG(status.st_mode) or status.st_size != size or not os.access(place, os.R_OK):
-        yield from receive(size, len)
-        return False
-    matches: set[bool] = set()
-    with open(place, "rb") as file:
-        yield from receive(size, lambda block: matches.add(file.read(len(block)) == bytes(block)))
-    return False not in matches
+    def contents(self) -> Iterator[bytes]:
+        for status, (path, *_) in self._files:
+            try:
+                descriptor = os.open(os.path.join(startup.workspace, path), os.O_RDONLY | _NO_LINK)
+            except OSError:
+                raise FileChanged(path) from None
+            try:
+                size = status.st_size
+                while size:
+                    if not (block := os.read(descriptor, min(size, _BLOCK))):
+                        raise FileChanged(path)
+                    size -= len(block)
+                    yield block
+                if _version(os.fstat(descriptor)) != _version(status):
+                    self.changed.append(path)
+            finally:
+                os.close(descriptor)

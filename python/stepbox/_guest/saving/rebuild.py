@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import os
 import sys
 import types
 from _abc import _abc_init  # type: ignore[import-not-found, unused-ignore]
@@ -11,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from stepbox import _worker
+from stepbox._guest import startup
 from stepbox._guest.tools import registry
 
 Source = tuple[Any, str, int, int, int]
@@ -19,6 +21,8 @@ namespace: dict[str, Any] = vars(sys.modules["__main__"])
 built_ins = vars(builtins)
 
 _FILE_INPUT = 257
+_HEAP_TYPE = 1 << 9
+FIELD_TYPES = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
 class Progress:
@@ -26,13 +30,16 @@ class Progress:
 
     def __init__(self, has_same_bytecode: bool = True) -> None:
         self.has_same_bytecode = has_same_bytecode
-        self.compiled: dict[Source, list[types.CodeType]] = {}
-        self.subclass_hooks: list[tuple[type, object]] = []
+        self.compiled: dict[Source, dict[tuple[str, int], list[types.CodeType]]] = {}
+        self.arrays: dict[int, object] = {}
+        """By the number of the buffer that each was received from."""
+        self.groups: dict[int, Any] = {}
+        """What pandas keeps for each group of objects that share data."""
+        self.last_actions: list[Callable[[], object]] = []
 
     def finish(self) -> None:
-        """The hooks come last, since what they did for each subclass has been loaded already."""
-        for kind, hook in self.subclass_hooks:
-            type.__setattr__(kind, "__init_subclass__", hook)
+        for action in self.last_actions:
+            action()
 
 
 progress = Progress()
@@ -54,6 +61,18 @@ def module_member(name: str, attribute: str) -> object:
     return module_globals(name)[attribute]
 
 
+def named_nan(name: str) -> object:
+    """Any NaN will do where that module is missing, since nothing can then be compared with it."""
+    try:
+        return module_member(name, "nan")
+    except ImportError:
+        return float("nan")
+
+
+def workspace_path(path: str) -> str:
+    return os.path.join(startup.workspace, path)
+
+
 def tool(name: str) -> object:
     if name == "final_answer":
         return built_ins[name]
@@ -62,19 +81,21 @@ def tool(name: str) -> object:
     return registry.installed(name)
 
 
-def namesakes(code: types.CodeType, name: str, line: int) -> list[types.CodeType]:
+def by_name_and_line(root: types.CodeType) -> dict[tuple[str, int], list[types.CodeType]]:
     """Depth first: that order is the same whether or not Python inlines comprehensions."""
-    found = [code] if (code.co_name, code.co_firstlineno) == (name, line) else []
-    for constant in code.co_consts:
-        if type(constant) is types.CodeType:
-            found += namesakes(constant, name, line)
+    found: dict[tuple[str, int], list[types.CodeType]] = {}
+    waiting = [root]
+    while waiting:
+        code = waiting.pop()
+        found.setdefault((code.co_name, code.co_firstlineno), []).append(code)
+        waiting += [each for each in reversed(code.co_consts) if type(each) is types.CodeType]
     return found
 
 
 def own_code(source: Source, name: str, line: int, position: int, count: int) -> types.CodeType:
     if source not in progress.compiled:
-        progress.compiled[source] = _worker.compile_own(*source)
-    found = namesakes(progress.compiled[source][0], name, line)
+        progress.compiled[source] = by_name_and_line(_worker.compile_own(*source)[0])
+    found = progress.compiled[source].get((name, line), [])
     if len(found) != count:
         raise LookupError(f"this Python compiles line {line} of {source[1]} in another way")
     return found[position]
@@ -115,7 +136,7 @@ def cached_function(wrapped: Callable[..., Any], parameters: dict[str, Any]) -> 
 
 
 def exception(kind: Any, arguments: tuple[object, ...]) -> object:
-    """Without its __init__, which need not take what ends up in `args`."""
+    """Only files of the first release call this."""
     error = kind.__new__(kind)
     error.args = arguments
     return error
@@ -124,7 +145,71 @@ def exception(kind: Any, arguments: tuple[object, ...]) -> object:
 def array_view(
     base: Any, shape: tuple[int, ...], dtype: object, offset: int, strides: tuple[int, ...]
 ) -> object:
+    """Only files of the first release call this."""
     return type(base)(shape, dtype, base.ravel("K"), offset, strides)
+
+
+def is_heap_type(kind: type) -> bool:
+    return bool(kind.__flags__ & _HEAP_TYPE)
+
+
+def built_in_base(kind: type) -> Any:
+    return next(base for base in kind.__mro__ if not is_heap_type(base))
+
+
+def bare_exception(kind: Any, arguments: tuple[object, ...]) -> object:
+    """With no constructor run but the one that allocates it."""
+    maker = kind
+    while type(maker.__new__) is not types.BuiltinFunctionType:
+        maker = maker.__base__
+    return maker.__new__(kind, *arguments)
+
+
+def fill_exception(target: Any, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    """Each field by its own descriptor, which a subclass may have hidden behind a property."""
+    fields, attributes = state
+    for name, value in fields.items():
+        found = (vars(base).get(name) for base in type(target).__mro__)
+        if descriptor := next((each for each in found if type(each) in FIELD_TYPES), None):
+            descriptor.__set__(target, value)
+    vars(target).update(attributes)
+
+
+def new_instance(kind: Any, arguments: tuple[object, ...], options: dict[str, object]) -> object:
+    return kind.__new__(kind, *arguments, **options)
+
+
+def set_dict(target: object, attributes: dict[str, Any]) -> None:
+    object.__setattr__(target, "__dict__", attributes)
+
+
+def with_attributes(target: object, attributes: dict[str, Any]) -> object:
+    vars(target).update(attributes)
+    return target
+
+
+def items_of(array: Any) -> Any:
+    """All of a numpy array that is one block, as a flat view in the order of its memory."""
+    ndarray = sys.modules["numpy"].ndarray
+    return ndarray.view(array, ndarray).ravel("K")
+
+
+def memory_view(
+    owner: Any, offset: int, code: Any, shape: tuple[int, ...], step: int, is_read_only: bool
+) -> object:
+    is_array = isinstance(owner, getattr(sys.modules.get("numpy"), "ndarray", ()))
+    whole = memoryview(items_of(owner).view("u1") if is_array else owner).cast("B")
+    size, count = memoryview(bytes(16)).cast(code).itemsize, __import__("math").prod(shape)
+    reach = (count - 1) * step * size
+    span = whole[offset + min(reach, 0) : offset + max(reach, 0) + size * bool(count)]
+    view = span.cast(code)[::step] if len(shape) == 1 else span.cast(code, shape)
+    return view.toreadonly() if is_read_only else view
+
+
+def logging_handler(kind: Any) -> object:
+    handler = kind.__new__(kind)
+    __import__("logging").Handler.__init__(handler)
+    return handler
 
 
 def plain_class(meta: type, name: str, bases: tuple[type, ...], members: dict[str, Any]) -> type:
@@ -175,7 +260,9 @@ def fill_class(target: Any, state: dict[str, Any]) -> None:
         return
     members = dict(state["members"])
     if "__init_subclass__" in members:
-        progress.subclass_hooks.append((target, members.pop("__init_subclass__")))
+        # Last, since what it did for each subclass has been loaded already.
+        hook = {"__init_subclass__": members.pop("__init_subclass__")}
+        progress.last_actions.append(lambda: _set_members(target, hook))
     _set_members(target, members)
     for name, attributes in state.get("enum", {}).items():
         vars(target[name]).update(attributes)
@@ -183,6 +270,24 @@ def fill_class(target: Any, state: dict[str, Any]) -> None:
         target.register(subclass)
     if "dataclass" in state:
         _generate_dataclass_methods(target, *state["dataclass"])
+
+
+def bind_class(kind: type, name: str) -> None:
+    """Its methods may use its name while instances that it holds are loaded."""
+    if not registry.is_tool(name):
+        namespace[name] = kind
+
+
+def order_members(kind: type, names: list[str]) -> None:
+    if kind not in registry.converter.received_classes():
+        for name in names:
+            value = vars(kind)[name]
+            type.__delattr__(kind, name)
+            type.__setattr__(kind, name, value)
+
+
+def end_class(kind: type, results: object) -> None:
+    """The calls that gave `results` have done all the work."""
 
 
 def _set_members(kind: type, members: dict[str, Any]) -> None:
@@ -213,4 +318,4 @@ def _generate_dataclass_methods(
 
 
 # Each changes its first argument.
-FILLERS = (fill_cell, fill_function, fill_class)
+FILLERS = (fill_cell, fill_function, fill_class, fill_exception, set_dict, order_members, end_class)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
-from stepbox._guest.saving import rebuild
+from stepbox._guest.saving import rebuild, rebuild_libraries
 from stepbox._guest.saving.outcomes import FAILURES, reason_for
 
 _ATOMS = (int, float, str, bytes, bool, type(None))
@@ -31,6 +31,7 @@ _FILLING = {
     pickle.SETITEMS: None,
     pickle.ADDITEMS: None,
 }
+_FILLERS = (*rebuild.FILLERS, *rebuild_libraries.FILLERS)
 _TUPLES = (pickle.TUPLE1, pickle.TUPLE2, pickle.TUPLE3, pickle.TUPLE)
 _Unpickler: Any = pickle._Unpickler  # type: ignore[attr-defined, unused-ignore]
 
@@ -44,7 +45,7 @@ def _guarded(code: bytes, count: int | None) -> Callable[[Any], None]:
         height, marks = len(below) - (count or 0), len(self.metastack) - (count is None)
         operands = list(self.stack) if count is None else below[height:]
         target = below[height - 1] if code in _FILLING else None
-        if code == pickle.REDUCE and any(operands[0] is each for each in rebuild.FILLERS):
+        if code == pickle.REDUCE and any(operands[0] is each for each in _FILLERS):
             target = operands[1][0]
         reason = next(filter(None, map(self.damage, [*operands, target])), None)
         # A tuple is always made, so that a filler's target can be found in it.
@@ -69,11 +70,14 @@ class Salvager(_Unpickler):  # type: ignore[misc]
         code[0]: _guarded(code, count) for code, count in (_MAKING | _FILLING).items()
     }
 
-    def __init__(self, file: object, buffers: list[bytearray]) -> None:
+    def __init__(self, file: object, buffers: Iterable[bytearray]) -> None:
         super().__init__(file, buffers=buffers)
         # By id. Each entry holds its object, so that the id stays its own.
         self._damaged: dict[int, tuple[object, str]] = {}
         self._holders: dict[int, list[object]] = {}
+
+    def persistent_load(self, box: tuple[object]) -> object:
+        return box[0]
 
     def damage(self, value: object) -> str | None:
         """Why `value`, or something within it, did not load."""

@@ -1,22 +1,34 @@
 """Session.load."""
 
+import stat
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
+from contextvars import Context
 from typing import Any, TypeVar
 
 from stepbox._host.driver import Driver
 from stepbox._host.options import check_option_names
 from stepbox._host.pausing.storing import restore
-from stepbox._host.saving.session_file import LARGE, Reader, file_path, has_shape
-from stepbox._host.saving.worker_calls import AMPLE, BRIEF, call, relaxed
-from stepbox._model.result import StepError
+from stepbox._host.saving import window
+from stepbox._host.saving.notes import as_text, notes_for
+from stepbox._host.saving.places import Place, file_path
+from stepbox._host.saving.session_file import LARGE, Reader, has_shape
+from stepbox._host.saving.worker_calls import (
+    AMPLE,
+    BRIEF,
+    call,
+    call_each,
+    relaxed,
+    with_room_for_pickle,
+)
+from stepbox._model.errors import SandboxError
+from stepbox._model.policy import Policy, absolute_path
+from stepbox._model.result import Error, StepError
 
 S = TypeVar("S")
 
-_MOST_LISTED = 30
-_MOST_NOTES = 20
-_LONGEST_NOTE = 12_000
 _SLACK = 64 << 20
+_TOO_LARGE = "it does not fit Limits.memory"
 _FACTS: dict[str, tuple[type, type | None]] = {
     "lost": (dict, str),
     "given": (list, str),
@@ -35,103 +47,127 @@ def load(
     options: dict[str, Any],
 ) -> S:
     check_option_names(options)
-    with closing(Reader(file_path(path))) as reader:
+    name, workspace, policy = file_path(path), options.get("workspace"), options.get("policy")
+    writable = [] if workspace is None else [absolute_path("workspace", workspace)]
+    writable += policy.write if isinstance(policy, Policy) else ()
+    with closing(Place(name, writable)) as place:
+        mode = place.status(place.name).st_mode
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise ValueError(f"{name!r} cannot be loaded: it is not a regular file")
+        file = place.open(place.name, "rb")
+    with file:
+        reader = Reader(file, name)
         # A large file is checked as it goes into the worker, unless its files would stay behind.
-        if reader.header["state"] <= LARGE or options.get("workspace") is not None:
+        if reader.header["state"] <= LARGE or workspace is not None:
             reader.verify()
-        session = open_session(**options)
+        session, additions = open_session(**options), list[Any]()
         try:
-            _fill(driver_of(session), reader)
+            _fill(driver_of(session), reader, None if workspace is None else additions)
         except BaseException:
-            driver_of(session).close()
+            with closing(driver_of(session)) as driver:
+                # In a context of its own, which a cancel of the load does not reach.
+                Context().run(_remove, driver, additions)
             raise
     return session
 
 
-def _fill(driver: Driver, reader: Reader) -> None:
+def _remove(driver: Driver, additions: list[Any]) -> None:
+    if additions:
+        with suppress(StepError, SandboxError, ValueError):
+            driver.reset()
+            call(driver, relaxed(driver.limits, AMPLE), "restoring.remove", additions)
+
+
+def _fill(driver: Driver, reader: Reader, additions: list[Any] | None) -> None:
+    """`additions` is told what the load is about to put in the workspace."""
     header, limits = reader.header, driver.limits
     if limits.value_size is not None and header["pending"] > 2 * limits.value_size + _SLACK:
         raise reader.refusal("its paused step is larger than Limits.value_size allows")
+    if additions is not None:
+        with suppress(StepError, TypeError):  # The load then fails too, or the server is older.
+            additions += call(driver, relaxed(limits, AMPLE), "loading.additions", reader.index())[
+                0
+            ]
     try:
-        facts = _send(driver, reader, is_salvaging=False) or _send(
-            driver, reader, is_salvaging=True
-        )
+        facts = _send_what_fits(driver, reader)
     except StepError as failure:
-        reader.verify()  # Which names the real cause, if the file is damaged.
-        error = failure.error
-        if error.kind == "cancelled":
+        if failure.error.kind == "cancelled":
             raise
-        _, why_stopped, _ = error._parts
-        if why_stopped:
-            ended = "crashed" if error.kind == "crash" else "was stopped"
-            reason = f"loading {ended}: {why_stopped}."
-        elif error.type in (None, "ValueError"):
-            reason = error.message
-        else:
-            reason = f"{error.type}: {error.message}"
-        raise reader.refusal(reason[:1000]) from None
-    if type(facts) is not dict or not all(has_shape(facts.get(n), *s) for n, s in _FACTS.items()):
-        raise reader.refusal("the worker that loaded it gave a malformed answer")
+        reader.verify()  # Which names the real cause, if the file is damaged.
+        refuse = reader.damage if failure.error.type == "MalformedState" else reader.refusal
+        raise refuse(_reason(failure.error)[:1000]) from None
     if header["pending"]:
         try:
             driver.paused = restore(reader.pending(), driver)
         except ValueError as fault:
             raise reader.refusal(f"its paused step is malformed ({fault})") from None
-    notes = [_text(note[:_LONGEST_NOTE]) for note in _notes(header, facts, driver)[-_MOST_NOTES:]]
-    numbered = {name[len("<step ") : -1]: text for name, text in facts["sources"].items()}
-    sources = {int(n): _text(text) for n, text in numbered.items() if n.isdecimal() and len(n) < 10}
+    notes = notes_for(header, facts, driver.engine.workspace())
+    texts = {name[len("<step ") : -1]: text for name, text in facts["sources"].items()}
+    sources = {int(n): as_text(text) for n, text in texts.items() if n.isdecimal() and len(n) < 10}
     driver.engine.continue_from(header["step"], sources, notes)
     driver.steps, driver.load_notes = header["step"], (header["step"], notes)
 
 
-def _send(driver: Driver, reader: Reader, *, is_salvaging: bool) -> Any:
-    header, ample = reader.header, relaxed(driver.limits, AMPLE)
-    call(driver, ample, "loading.begin", header["modules"], header["bytecode"], driver.limits.disk)
-    with closing(reader.state()) as chunks:
-        for chunk in chunks:
-            call(driver, ample, "loading.receive", chunk)
-    limits, libraries = relaxed(driver.limits, BRIEF), list(header["libraries"])
-    return call(driver, limits, "loading.finish", libraries, is_salvaging, effect="change")
+def _reason(error: Error) -> str:
+    _, why_stopped, _ = error._parts
+    if why_stopped:
+        return f"loading {'crashed' if error.kind == 'crash' else 'was stopped'}: {why_stopped}."
+    is_plain = error.type in (None, "ValueError", "MalformedState")
+    return error.message if is_plain else f"{error.type}: {error.message}"
 
 
-def _text(text: str) -> str:
-    return text.encode(errors="backslashreplace").decode()
+def _send_what_fits(driver: Driver, reader: Reader) -> dict[str, Any]:
+    optional: Any = reader.header.get("optional")
+    try:
+        return send_state(driver, reader, leaves_out_optional=False)
+    except StepError as failure:
+        if failure.error.kind != "memory" or not (optional and has_shape(optional, list, str)):
+            raise
+    facts = send_state(driver, reader, leaves_out_optional=True)
+    facts["lost"] |= {name: _TOO_LARGE for name in optional if name not in facts["given"]}
+    return facts
 
 
-def _listed(items: list[str]) -> str:
-    more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+def send_state(driver: Driver, reader: Reader, leaves_out_optional: bool) -> dict[str, Any]:
+    """Gives a new session the variables and files. Returns what its worker has to say of them."""
+    facts = _send(driver, reader, leaves_out_optional, is_salvaging=False)
+    if facts is None:
+        driver.reset()  # Which frees what the first attempt has loaded.
+        facts = _send(driver, reader, leaves_out_optional, is_salvaging=True)
+    if type(facts) is not dict or not all(has_shape(facts.get(n), *s) for n, s in _FACTS.items()):
+        raise reader.refusal("the worker that loaded it gave a malformed answer")
+    return facts
 
 
-def _with_reasons(lost: dict[str, str]) -> str:
-    return _listed([f"{name[:100]} ({reason[:300]})" for name, reason in lost.items()])
+def _send(driver: Driver, reader: Reader, leaves_out_optional: bool, is_salvaging: bool) -> Any:
+    header, limits = reader.header, driver.limits
+    roomy = with_room_for_pickle(limits)
+    ample = relaxed(roomy, AMPLE)
+    arguments = header["modules"], header["bytecode"], limits.disk
+    is_first_release = not call(driver, ample, "loading.begin", *arguments)[0]
+    if leaves_out_optional:
+        call(driver, ample, "loading.leave_out_optional")
+    shared = window.open_window(driver, ample, "loading") if header["state"] > LARGE else None
+    if shared is None:
+        with closing(reader.state()) as chunks:
+            for _ in call_each(driver, ample, "loading.receive", zip(chunks)):
+                pass
+    else:
+        places = [shared[start : start + size] for start, size in window.turns(header["state"])]
+        with closing(reader.state(places)) as chunks:
+            for _, turn in zip(chunks, window.turns(header["state"]), strict=True):
+                call(driver, ample, "loading.receive_from_window", *turn)
+    seconds = _time_to_unpickle(header.get("timeout"), limits.timeout)
+    if not is_first_release:
+        call(driver, relaxed(roomy, seconds), "loading.unpickle", is_salvaging)
+    last = list(header["libraries"]), is_salvaging
+    return call(driver, relaxed(limits, seconds), "loading.finish", *last, effect="change")[0]
 
 
-def _notes(header: dict[str, Any], facts: dict[str, Any], driver: Driver) -> list[str]:
-    """For the model, in the first result."""
-    notes, opening = list(header["notes"]), "The session was saved and loaded"
-    given = set(facts["given"])
-    lost = {name: why for name, why in header["lost"].items() if name not in given} | facts["lost"]
-    if lost:
-        notes.append(
-            f"{opening}. These names were lost, and must be made again if they are needed: "
-            f"{_with_reasons(lost)}."
-        )
-    if lost_files := header["lost_files"]:
-        notes.append(f"{opening}. These files were lost: {_with_reasons(lost_files)}.")
-    if different := facts["different_files"]:
-        notes.append(
-            f"{opening}. These files were in the workspace already, and have been left as they "
-            f"are, though they differ from the saved ones: {_listed(different)}."
-        )
-    if old := facts["old_workspace"]:
-        notes.append(
-            f"{opening}, and its workspace has moved from {old} to {driver.engine.workspace()}. "
-            "Some variables still hold the old path."
-        )
-    before = {"Python": header["python"], **header["libraries"]}
-    now = {"Python": facts["python"], **facts["libraries"]}
-    changes = [f"{n} {before[n]} is now {now[n]}" for n in now if before.get(n, now[n]) != now[n]]
-    if changes:
-        notes.append(f"{opening} under other versions: {_listed(changes)}.")
-    return notes
+def _time_to_unpickle(timeout_at_save: object, timeout: float | None) -> float:
+    """Many steps have built the values, so all of them may take longer than one. But a caller who
+    has lowered the timeout since gets no more than that."""
+    is_lowered = timeout and not (
+        isinstance(timeout_at_save, int | float) and timeout_at_save <= timeout
+    )
+    return BRIEF if is_lowered else AMPLE

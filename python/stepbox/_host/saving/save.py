@@ -1,151 +1,156 @@
 """Session.save."""
 
 import os
-from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import islice
-from typing import Any
+from typing import Any, BinaryIO
 
+from stepbox._engine.messages import SessionSettings
 from stepbox._host.driver import Driver
 from stepbox._host.pausing.storing import store
 from stepbox._host.saving import session_file
-from stepbox._host.saving.session_file import CHUNK_SIZE, Writer, file_path, has_shape, is_header
-from stepbox._host.saving.worker_calls import AMPLE, BRIEF, call, relaxed
+from stepbox._host.saving.load import send_state
+from stepbox._host.saving.places import Place, Replacement, file_path
+from stepbox._host.saving.session_file import Reader, has_shape, is_header
+from stepbox._host.saving.worker_copy import WorkerCopy, failure_of_save
 from stepbox._model.errors import SandboxError
-from stepbox._model.limits import Limits, overlay
-from stepbox._model.result import Error, StepError
+from stepbox._model.result import StepError
 from stepbox._model.saving import SaveReport
 
-_MOST_STOPS = 10
 _MOST_NAMED = 1000
+_MOST_DIFFERENCES = 12
+_MOST_ATTEMPTS = 8
 _SLACK = 64 << 20
-
-
-def _failure(reason: str) -> StepError:
-    return StepError(Error(kind="crash", message=f"The session could not be saved: {reason}."))
-
-
-class _Copy:
-    """A throwaway copy of the worker, or where there can be none, the worker itself."""
-
-    def __init__(self, session: Driver) -> None:
-        self._session, self._driver = session, session
-        self.warnings: list[str] = []
-        self._limits = session.limits
-        self.renew()
-
-    def renew(self) -> None:
-        self._discard()
-        session, limits = self._session, self._session.limits
-        try:
-            engine = session.engine.fork_to_read()
-        except SandboxError as fault:  # A server with no room for one more session.
-            engine = Error(kind="policy", message=str(fault))
-        if isinstance(engine, Error):
-            self._limits = limits
-            self.warnings = [
-                "The variables were pickled in the session itself, so their own pickling methods "
-                f"and its threads may have changed them meanwhile. {engine.message}"
-            ]
-        else:
-            # It holds the variables and their pickle.
-            self._limits = overlay(limits, Limits(memory=limits.memory and 2 * limits.memory))
-            self._driver = Driver(session.pool, engine, self._limits)
-
-    @property
-    def is_separate(self) -> bool:
-        return self._driver is not self._session
-
-    def call(self, seconds: float, function: str, *arguments: object) -> Any:
-        limits = relaxed(self._limits, seconds)
-        return call(self._driver, limits, f"dumping.{function}", *arguments)
-
-    def chunks(self, size: int) -> Iterator[bytes]:
-        limits = relaxed(self._limits, AMPLE)
-        while size:
-            chunk = call(self._driver, limits, "dumping.next_chunk")
-            if type(chunk) is not bytes or len(chunk) != min(size, CHUNK_SIZE):
-                raise _failure("its worker sent other data than it had announced")
-            size -= len(chunk)
-            yield chunk
-
-    def _discard(self) -> None:
-        driver, self._driver = self._driver, self._session
-        if driver is not self._session:
-            driver.close()
-
-    def close(self) -> None:
-        if not self.is_separate:
-            with suppress(StepError, SandboxError, ValueError):
-                self.call(BRIEF, "end")
-        self._discard()
-
-
-def _start_over(copy: _Copy, failure: StepError) -> None:
-    is_stop = failure.error.kind not in ("exception", "cancelled")
-    has_cost_session = not copy.is_separate and failure.result and failure.result.state == "reset"
-    if not is_stop or has_cost_session:
-        raise failure
-    copy.renew()
-
-
-def _find_stoppers(copy: _Copy) -> dict[str, str]:
-    """The variables whose pickling hangs, crashes or passes a limit."""
-    names = copy.call(BRIEF, "names")
-    if not has_shape(names, list, str):
-        raise _failure("its worker's answer is malformed")
-    stoppers = {}
-    for name in names:
-        try:
-            copy.call(BRIEF, "probe", name)
-        except StepError as failure:
-            stoppers[name] = f"pickling it did not end well: {failure.error.message}"[:300]
-            if len(stoppers) > _MOST_STOPS:
-                raise
-            _start_over(copy, failure)
-    copy.renew()
-    return stoppers
-
-
-def _begin(copy: _Copy, room: int | None, skipped: list[str]) -> tuple[Any, dict[str, str]]:
-    try:
-        return copy.call(BRIEF, "begin", copy.is_separate, [], room, skipped, CHUNK_SIZE), {}
-    except StepError as failure:
-        _start_over(copy, failure)
-    lost = _find_stoppers(copy)
-    return copy.call(AMPLE, "begin", copy.is_separate, list(lost), room, skipped, CHUNK_SIZE), lost
-
-
-def _within(workspace: str, paths: list[str]) -> list[str]:
-    """A file that is saved into the workspace must not come to hold its own earlier versions."""
-    root = os.path.join(os.path.realpath(workspace), "")
-    return [path.removeprefix(root) for path in paths if path.startswith(root)]
+# What a load takes whatever it loads: the window, buffers and a few modules.
+_LOADING_MEMORY = 16 << 20
+_TOO_LARGE = "it is in the file, but loads only under a higher Limits.memory"
+_UNSTEADY = "another program kept changing it while it was being saved"
 
 
 def save(driver: Driver, path: object) -> SaveReport:
-    limits = driver.limits
-    with closing(Writer(file_path(path))) as writer, closing(_Copy(driver)) as copy:
-        skipped = _within(driver.engine.workspace(), [writer.path, writer.temporary])
-        facts, stoppers = _begin(copy, limits.disk, skipped)
+    workspace = driver.engine.workspace()
+    writable = [workspace, *(driver.policy.write if driver.policy else ())]
+    with closing(Place(file_path(path), writable)) as place, closing(Replacement(place)) as new:
+        # A file that is saved into the workspace must not come to hold its own earlier versions.
+        root = os.path.join(os.path.realpath(workspace), "")
+        skipped = [place.path.removeprefix(root)] if place.path.startswith(root) else []
+        report = _Save(driver, new.file, skipped).run()
+        new.commit()
+    return report
+
+
+class _Save:
+    """Writes the file, and again if files changed meanwhile or it would not load."""
+
+    def __init__(self, driver: Driver, file: BinaryIO, skipped: list[str]) -> None:
+        self._driver, self._file, self._skipped = driver, file, skipped
+        self._stoppers: dict[str, str] = {}
+        self._optional: list[str] = []
+        self._unsteady: list[str] = []
+        # Of the latest attempt: the heaviest variables, if it may not fit the memory limit.
+        self._weights: dict[str, int] | None = None
+
+    def run(self) -> SaveReport:
+        for attempt in range(_MOST_ATTEMPTS):
+            report, changed = self._write()
+            if report is None or changed:
+                self._unsteady += changed if attempt else []
+            elif self._check(report, may_retry=attempt < _MOST_ATTEMPTS - 1):
+                return report
+        raise failure_of_save("its files keep changing")
+
+    def _write(self) -> tuple[SaveReport | None, list[str]]:
+        """Also returns the files that changed meanwhile."""
+        driver = self._driver
         pending, warnings = b"", list[str]()
         if driver.paused is not None:
             pending, warnings = store(driver.paused, driver)
-        loaded_at, notes = driver.load_notes
-        header: dict[str, Any] = {
+        with closing(WorkerCopy(driver, self._optional)) as copy:
+            facts = copy.begin([*self._skipped, *self._unsteady], self._stoppers)
+            header, differences = self._header(facts, len(pending))
+            self._weigh(facts, copy.peak_memory)
+            lost = header["lost"] | self._stoppers
+            lost_files = header["lost_files"] | dict.fromkeys(self._unsteady, _UNSTEADY)
+            for field, every in ("lost", lost), ("lost_files", lost_files):
+                header[field] = dict(islice(every.items(), _MOST_NAMED))
+            try:
+                with closing(copy.chunks(header["state"])) as chunks:
+                    size = session_file.write(self._file, header, pending, chunks)
+            except StepError as failure:
+                if failure.error.type != "FileChanged":
+                    raise
+                return None, [failure.error.message]
+            changed = copy.changed_files()
+        lost = dict.fromkeys(self._optional, _TOO_LARGE) | lost
+        warnings += [*copy.warnings, *(f"Once it is loaded: {each}" for each in differences)]
+        return SaveReport(lost=lost, lost_files=lost_files, warnings=warnings, size=size), changed
+
+    def _header(self, facts: Any, pending_size: int) -> tuple[dict[str, Any], list[str]]:
+        driver, limits = self._driver, self._driver.limits
+        differences = facts.get("differences", []) if type(facts) is dict else None
+        if not has_shape(differences, list, str):
+            raise failure_of_save("its worker's answer is malformed")
+        differences = [each[:4000] for each in facts.get("differences", [])[:_MOST_DIFFERENCES]]
+        loaded_at, unheard = driver.load_notes
+        notes = [f"The session was saved and loaded. {each}" for each in differences]
+        header: dict[str, Any] = {name: facts.get(name) for name in session_file.FIELDS}
+        header |= {
             "step": driver.steps,
-            "notes": notes if loaded_at == driver.steps else [],
-            "pending": len(pending),
+            "notes": list(dict.fromkeys([*(unheard if loaded_at == driver.steps else ()), *notes])),
+            "pending": pending_size,
+            "timeout": limits.timeout,
+            "optional": self._optional,
         }
-        if type(facts) is dict:
-            header |= {name: facts.get(name) for name in session_file.FIELDS if name not in header}
         if not is_header(header):
-            raise _failure("its worker's answer is malformed")
+            raise failure_of_save("its worker's answer is malformed")
         most = limits.memory and limits.disk is not None and 2 * limits.memory + limits.disk
         if most and header["state"] > most + _SLACK:
-            raise _failure("it would take more than Limits.memory and Limits.disk account for")
-        lost, lost_files = header["lost"] | stoppers, header["lost_files"]
-        for field, every in ("lost", lost), ("lost_files", lost_files):
-            header[field] = dict(islice(every.items(), _MOST_NAMED))
-        size = writer.write(header, pending, copy.chunks(header["state"]))
-        warnings += copy.warnings
-    return SaveReport(lost=lost, lost_files=lost_files, warnings=warnings, size=size)
+            raise failure_of_save("it would take more than Limits.memory and .disk account for")
+        return header, differences
+
+    def _weigh(self, facts: dict[str, Any], peak_memory: int) -> None:
+        growth, weights = facts.get("growth", 0), facts.get("weights")
+        limit, self._weights = self._driver.limits.memory, None
+        is_weighed = has_shape(growth, int) and has_shape(weights, dict, int)
+        if limit and is_weighed and peak_memory + growth + _LOADING_MEMORY > limit:
+            self._weights = weights
+
+    def _check(self, report: SaveReport, may_retry: bool) -> bool:
+        """Loads a file that may not fit. False if it does not, and is to be written again."""
+        if self._weights is None:
+            return True
+        try:
+            report.lost.update(self._load_on_trial() | report.lost)
+        except StepError as failure:
+            if failure.error.kind == "cancelled":
+                raise
+            if failure.error.kind == "memory" and self._weights and may_retry:
+                self._optional += _heavier_half(self._weights)
+                return False
+            report.warnings.append(
+                f"A trial load under the same limits failed: {failure.error.message}"
+            )
+        except SandboxError as fault:
+            report.warnings.append(f"It may not load under the same Limits.memory. {fault}")
+        return True
+
+    def _load_on_trial(self) -> dict[str, str]:
+        """In a session and a workspace of its own. Returns the names that were lost."""
+        driver = self._driver
+        if driver.policy is None:
+            return {}
+        engine = driver.pool.open(SessionSettings(driver.limits, driver.policy, None, False))
+        with closing(Driver(driver.pool, engine, driver.limits)) as trial:
+            trial.set_tools(driver.toolbox.tools)
+            reader = Reader(self._file, "the saved session")
+            lost: dict[str, str] = send_state(trial, reader, bool(self._optional))["lost"]
+        return lost
+
+
+def _heavier_half(weights: dict[str, int]) -> list[str]:
+    names, rest = [], sum(weights.values()) / 2
+    for name in sorted(weights, key=weights.__getitem__, reverse=True):
+        names.append(name)
+        if (rest := rest - weights[name]) <= 0:
+            break
+    return names

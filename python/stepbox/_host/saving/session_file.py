@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import stat
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 from zlib import crc32
 
 from stepbox._model.saving import DamagedFileError
@@ -17,8 +16,10 @@ VERSION = 1
 CHUNK_SIZE = 1 << 20
 _SIGNATURE = b"stepbox session "
 _MAX_HEADER = 4 << 20
+_MAX_INDEX = 64 << 20
 _CHECKSUM_SIZE = 4
-# From this size on, the checksum and the disk are worth a thread of their own.
+# From this size on, the checksum and the disk are worth a thread of their own, and the
+# state a window.
 LARGE = 8 * CHUNK_SIZE
 
 FIELDS: dict[str, tuple[type, type | None]] = {
@@ -55,13 +56,6 @@ def is_header(header: object) -> bool:
     )
 
 
-def file_path(path: object) -> str:
-    name = os.fspath(path) if isinstance(path, os.PathLike) else path
-    if not isinstance(name, str):
-        raise TypeError(f"a saved session's path must be a str or a Path, not {path!r}")
-    return name
-
-
 def _overlapped(action: Callable[[Any], Any], items: Iterable[Any]) -> Generator[Any, None, None]:
     """As `map`, but each action runs on a second thread while the caller goes on."""
     if not threading.main_thread().is_alive():  # Python is exiting, and starts no more threads.
@@ -80,69 +74,43 @@ def _overlapped(action: Callable[[Any], Any], items: Iterable[Any]) -> Generator
             yield earlier.result()
 
 
-class Writer:
-    """Writes beside `path`, which only a complete file replaces."""
+def write(
+    file: BinaryIO, header: dict[str, Any], pending: bytes, state: Iterable[bytes | memoryview]
+) -> int:
+    """In place of whatever the file holds. Returns its size."""
+    line = json.dumps(header).encode()
+    if len(line) >= _MAX_HEADER:
+        raise ValueError("the session has too many modules or lost names to be saved")
+    checksum = written_back = 0
 
-    def __init__(self, path: str) -> None:
-        self.path = os.path.realpath(path)
-        with suppress(FileNotFoundError):
-            if not stat.S_ISREG(os.stat(self.path).st_mode):
-                raise ValueError(f"{path!r} is a folder or a device, and cannot be replaced")
-        folder = os.path.dirname(self.path)
-        self.temporary = os.path.join(folder, f".stepbox-{os.urandom(8).hex()}.tmp")
-        try:
-            # Only its owner may read the file: a session holds whatever its tools returned.
-            self._file = open(  # noqa: SIM115
-                self.temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)
-            )
-        except OSError as fault:
-            raise OSError(fault.errno, fault.strerror, path) from None
-        self._checksum = 0
+    def add(data: bytes | memoryview) -> None:
+        nonlocal checksum, written_back
+        checksum = crc32(data, checksum)
+        file.write(data)
+        if (waiting := file.tell() - written_back) >= LARGE and hasattr(os, "posix_fadvise"):
+            # This starts the disk on what it has so far, which leaves little for the last sync.
+            os.posix_fadvise(file.fileno(), written_back, waiting, os.POSIX_FADV_DONTNEED)
+            written_back += waiting
 
-    def write(self, header: dict[str, Any], pending: bytes, state: Iterable[bytes]) -> int:
-        """Returns the file's size."""
-        line = json.dumps(header).encode()
-        if len(line) >= _MAX_HEADER:
-            raise ValueError("the session has too many modules or lost names to be saved")
-        self._add(b"%s%d\n%s\n" % (_SIGNATURE, VERSION, line))
-        self._add(pending)
-        for _ in (_overlapped if header["state"] > LARGE else map)(self._add, state):
-            pass
-        self._file.write(self._checksum.to_bytes(_CHECKSUM_SIZE, "big"))
-        size = self._file.tell()
-        self._file.flush()
-        if os.path.exists(self.path):
-            os.fsync(self._file.fileno())  # Unsynced, both files could be lost in a power cut.
-        self._file.close()
-        os.replace(self.temporary, self.path)
-        return size
-
-    def _add(self, data: bytes) -> None:
-        self._checksum = crc32(data, self._checksum)
-        self._file.write(data)
-
-    def close(self) -> None:
-        with suppress(OSError):
-            self._file.close()
-        with suppress(FileNotFoundError):
-            os.unlink(self.temporary)
+    if file.seek(0, os.SEEK_END):
+        file.truncate(file.seek(0))
+    add(b"%s%d\n%s\n" % (_SIGNATURE, VERSION, line))
+    add(pending)
+    for _ in _overlapped(add, state) if header["state"] > LARGE else map(add, state):
+        pass
+    file.write(checksum.to_bytes(_CHECKSUM_SIZE, "big"))
+    file.flush()
+    return file.tell()
 
 
 class Reader:
-    """Raises ValueError for a file that is cut short, changed, or of another format."""
+    """Raises DamagedFileError for a file that is cut short or changed. `path` is for messages."""
 
-    def __init__(self, path: str) -> None:
-        self.path = path
+    def __init__(self, file: BinaryIO, path: str) -> None:
+        self._file, self.path = file, path
         self._is_verified = False
-        mode = os.stat(path).st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-            raise self.refusal("it is not a regular file")
-        self._file = open(path, "rb")  # noqa: SIM115
-        try:
-            self.header = self._read_header()
-        except BaseException:
-            self.close()
-            raise
+        file.seek(0)
+        self.header = self._read_header()
 
     def refusal(self, reason: str) -> ValueError:
         return ValueError(f"{self.path!r} cannot be loaded: {reason}")
@@ -182,13 +150,22 @@ class Reader:
         self._file.seek(self._start)
         return self._file.read(self.header["pending"])
 
-    def state(self) -> Generator[bytes, None, None]:
-        """The checksum is compared after the last chunk."""
+    def index(self) -> bytes:
+        """The first part of the state. Empty if its size is out of bounds."""
+        self._file.seek(self._start + self.header["pending"])
+        size = int.from_bytes(self._file.read(8), "little")
+        return self._file.read(size) if size <= min(self.header["state"], _MAX_INDEX) else b""
+
+    def state(self, places: Iterable[memoryview] | None = None) -> Generator[Any, None, None]:
+        """In chunks, or read into each of `places`. The checksum is compared after the last."""
         checksum = self._header_checksum
 
-        def read(size: int) -> bytes:
+        def read(place: int | memoryview) -> bytes | memoryview:
             nonlocal checksum
-            data = self._file.read(size)
+            if isinstance(place, int):
+                data: bytes | memoryview = self._file.read(place)
+            else:
+                data = place[: self._file.readinto(place)]  # type: ignore[attr-defined]
             checksum = crc32(data, checksum)
             return data
 
@@ -199,7 +176,7 @@ class Reader:
         for size in sizes(self.header["pending"]):
             read(size)
         total = self.header["state"]
-        yield from (_overlapped if total > LARGE else map)(read, sizes(total))
+        yield from (_overlapped if total > LARGE else map)(read, places or sizes(total))
         if self._file.read() != checksum.to_bytes(_CHECKSUM_SIZE, "big"):
             raise self.damage("it has been changed or damaged, for its checksum does not match")
         self._is_verified = True
@@ -207,6 +184,3 @@ class Reader:
     def verify(self) -> None:
         for _ in () if self._is_verified else self.state():
             pass
-
-    def close(self) -> None:
-        self._file.close()

@@ -1,0 +1,84 @@
+"""What a loaded session will lack, though no name is lost. Each is a sentence for the model."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found, unused-ignore]
+import sys
+import types
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from stepbox._guest import hooks
+from stepbox._guest.saving.rebuild import namespace
+
+_MOST_LISTED = 30
+# The libraries whose state `settings` keeps, so that the model need not hear of them.
+_FULLY_KEPT = frozenset({"matplotlib", "mpl_toolkits", "numpy", "pandas"})
+_WRAPPERS = (staticmethod, classmethod, property, types.MethodType)
+
+
+def _listed(items: Iterable[str]) -> str:
+    names = [name[:100] for name in dict.fromkeys(items)]
+    more = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def is_own(value: Any) -> bool:
+    """Whether the code has defined it, or its class. This runs none of the value's own code."""
+    kind = type(value)
+    if kind in _WRAPPERS:
+        return is_own(value.fget if kind is property else value.__func__)
+    if kind is types.FunctionType:
+        return value.__globals__ is namespace
+    members = type.__dict__["__dict__"].__get__(value if issubclass(kind, type) else kind)
+    home = members.get("__module__")
+    return type(home) is str and home == "__main__"
+
+
+def _patches(modules: Iterable[str]) -> Iterator[str]:
+    """Where the code has put something of its own into a module, or into one of its classes."""
+    for module in sorted({"builtins", "sys", *modules} - {"__main__"}):
+        for name, value in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+            if is_own(value):
+                if not (module == "sys" and name.startswith("last_")):
+                    yield f"{module}.{name}"
+            elif issubclass(type(value), type) and module != "builtins":
+                members = type.__dict__["__dict__"].__get__(value)
+                yield from (f"{module}.{name}.{key}" for key in members if is_own(members[key]))
+    for stream in ("stdout", "stderr"):
+        if getattr(sys, stream, None) is not getattr(sys, f"__{stream}__", None):
+            yield f"sys.{stream}"
+    for number in range(1, _signal.NSIG):
+        if is_own(_signal.getsignal(number)):
+            yield f"the handler of signal {number}"
+
+
+def _threads() -> list[str]:
+    """But for those that are variables, which are named as lost."""
+    names = dict(getattr(sys.modules.get("stepbox._guest.compat.resuming"), "lost_threads", {}))
+    if threading := sys.modules.get("threading"):
+        names |= {id(each): each.name for each in threading.enumerate()}
+        del names[id(threading.main_thread())]
+    held = set(map(id, namespace.values()))
+    return [name for identity, name in names.items() if identity not in held]
+
+
+def _libraries(mentioned: Iterable[str]) -> list[str]:
+    packages = {name.partition(".")[0] for name in (*mentioned, *hooks.imported_by_code)}
+    packages -= {*sys.stdlib_module_names, *_FULLY_KEPT, "stepbox", "__main__"}
+    return sorted(name for name in packages if name in sys.modules)
+
+
+def describe(remarks: dict[str, list[str]], bound: set[str], mentioned: set[str]) -> list[str]:
+    """`bound` are the modules that are values, and `mentioned` all that the code may have used."""
+    sentences = [f"These variables {what}: {_listed(names)}." for what, names in remarks.items()]
+    if patches := _listed(_patches(bound)):
+        sentences.append(f"What the code had put in these places is gone: {patches}.")
+    if threads := _listed(_threads()):
+        sentences.append(f"These threads no longer run: {threads}.")
+    if libraries := _listed(_libraries(mentioned)):
+        sentences.append(
+            "These modules start afresh, so what the code had set or stored inside them, such as "
+            f"options or the tables of a default connection, may be gone: {libraries}."
+        )
+    return sentences
