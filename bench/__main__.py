@@ -44,6 +44,7 @@ GROUPS = {
         sessions.forks,
         saving.saving,
         saving.saving_arrays,
+        saving.saving_remotely,
         processes.processes,
         network.network,
         steps.deadlines,

@@ -49,7 +49,7 @@ uvicorn.Server(config).run([socket.socket(fileno=int(sys.argv[1]))])
 
 
 @contextmanager
-def _peer() -> Iterator[int]:
+def peer() -> Iterator[int]:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         command = [sys.executable, "-c", PEER, str(listener.fileno())]
@@ -82,7 +82,7 @@ def server(field: Field) -> Iterator[Row]:
 
     from server import Server
 
-    with Server() as ours, _peer() as port:
+    with Server() as ours, peer() as port:
         name = f"`/run_code`, {CLIENTS} clients (CPython: a server that starts `python` for each)"
         trials = {"stepbox": _requests(ours.port), "CPython": _requests(port)}
         yield Row(name, compare(trials, 4, turns=4), [Target(1 / 5, "CPython")])
