@@ -167,9 +167,13 @@ class PydanticRuns:
         from integrations.test_pydantic_ai import FunctionModel, Script
         from stepbox.integrations.pydantic_ai import CodeMode
 
+        def respond(messages, info):
+            self.script.messages = messages
+            return self.script.respond(messages, info)
+
         self.script, self.history = Script(code), []
         self.agent = Agent(
-            FunctionModel(self.script.respond),
+            FunctionModel(respond),
             tools=tools,
             output_type=[str, DeferredToolRequests],
             capabilities=[CodeMode(tools=options.get("functions"))],
@@ -202,6 +206,7 @@ def test_an_edit_holds_when_its_call_asks_again_and_may_be_of_an_argument_named_
     assert runs.approve(code="SOME") == [{"code": "SOME"}]
     assert (runs.approve(), seen) == ([], ["ALL", "SOME", "SOME"])
     assert "SOME" in runs.script.parts[-1].content
+    assert all(message.parts for message in runs.script.messages)
 
 
 def test_an_edit_that_cannot_apply_is_refused_and_the_step_still_waits():

@@ -88,7 +88,7 @@ CHOICES = [f"pay({new} if flipped else {old})" for old, new in PAIRS] + [
 ]
 
 
-@pytest.mark.parametrize("is_loaded", [False, True])
+@pytest.mark.parametrize("is_loaded", [False, pytest.param(True, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("choice", CHOICES)
 def test_only_the_call_that_was_shown_is_made(make_session, load, path, choice, is_loaded):
     shop = Shop()

@@ -113,6 +113,10 @@ class Conversation:
             self._awaitable = awaitable(await asyncio.to_thread(self.open, tools))
         return self._awaitable
 
+    @property
+    def pending(self) -> Pending | None:
+        return self._session.pending if self._session else None
+
     def refuse_reentry(self) -> None:
         """Refuse a call from one of the session's own tools, which would queue behind itself."""
         try:
@@ -165,7 +169,7 @@ class Conversation:
 
     def begin_step(self, code: str, calls: NestedCalls | None, asked_at: float) -> bool:
         """Returns whether to resume: the framework is making again the call that paused."""
-        pending = self._session.pending if self._session else None
+        pending = self.pending
         if calls is not None and pending is not None:
             if pending.code == code and calls.repeats(pending):
                 self._claim(pending, calls)
@@ -189,7 +193,7 @@ class Conversation:
 
     def end_step(self, result: Result, calls: NestedCalls | None, has_resumed: bool) -> Reply:
         """A paused step is saved, which blocks. Its framework may raise here, to ask about it."""
-        pending = self._session.pending if self._session else None
+        pending = self.pending
         notes = [] if calls is None else calls.notes
         note, self.note = self.note, ""
         notes += [note] if note else []
@@ -209,4 +213,4 @@ class Conversation:
             # The conversation may be older than this process, or have paused for an approval.
             notes.append("This is a new session. Variables from earlier calls, if any, are gone.")
         self.has_run = True
-        return Reply(result, " ".join(notes))
+        return Reply(result, " ".join(dict.fromkeys(notes)))

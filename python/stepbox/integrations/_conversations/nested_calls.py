@@ -112,6 +112,10 @@ class NestedCalls:
         pending.payload.update(count=self._count, calls=calls, notes=self.notes)
         pending.payload["question_id"] = uuid.uuid4().hex
 
+    def code_to_run(self, code: str, pending: Pending | None) -> str:
+        """In place of the model's `code`, where an approver can change that."""
+        return code
+
     def repeats(self, pending: Pending) -> bool:
         """Whether the framework is making again the call of `run_code` that has paused."""
         return self.has_answer and self._shares("call", pending)
@@ -121,7 +125,7 @@ class NestedCalls:
         payload = pending.payload
         self._count = payload.get("count", _PAST_UNKNOWN_COUNT)
         self._open = {call: dict(facts) for call, facts in payload.get("calls", {}).items()}
-        self.notes = list(dict.fromkeys(payload.get("notes", ())))
+        self.notes = list(payload.get("notes", ()))
 
     def is_sibling_of(self, pending: Pending) -> bool:
         return self._shares("message", pending) and not self._shares("call", pending)

@@ -115,6 +115,7 @@ class Conversations:
         """`tools` join the factory's, in place of the last step's. `files` are written first."""
         asked_at = time.monotonic()
         async with self._turn_async(key, tools) as (conversation, session):
+            code = code if calls is None else calls.code_to_run(code, conversation.pending)
             resumes = conversation.begin_step(code, calls, asked_at)
             for path, data in (files or {}).items():
                 try:

@@ -38,7 +38,9 @@ def decide(middleware: Any, runtime: Any, call: dict[str, Any], tool: BaseTool |
     message = AIMessage("", tool_calls=[{**call, "args": shown}])
     state = {**runtime.state, "messages": [*runtime.state["messages"], message]}
     update = middleware.after_model(state, get_runtime()) or {}
-    answer = next((m for m in update.get("messages", ()) if isinstance(m, ToolMessage)), None)
+    revised = update.get("messages", ())
+    message = next((each for each in revised if isinstance(each, AIMessage)), message)
+    answer = next((each for each in revised if isinstance(each, ToolMessage)), None)
     passed: list[Any] = []
 
     def let_pass(request: Any) -> ToolMessage:

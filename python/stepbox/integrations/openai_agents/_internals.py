@@ -6,9 +6,8 @@ import copy
 import inspect
 from typing import Any
 
-from agents import FunctionTool, RunConfig, RunContextWrapper
+from agents import FunctionTool, RunConfig, RunContextWrapper, agent_tool_state
 from agents.agent_tool_state import (
-    _nested_decision_state,
     consume_agent_tool_run_result,
     get_agent_tool_state_scope,
     peek_agent_tool_run_result,
@@ -79,9 +78,9 @@ def nested_question(context: ToolContext[Any]) -> tuple[Any, RunContextWrapper[A
     assert context.tool_call is not None
     scope = get_agent_tool_state_scope(context)
     earlier: Any = peek_agent_tool_run_result(context.tool_call, scope_id=scope)
-    decisions = _nested_decision_state(earlier)._context
-    assert decisions is not None
-    return earlier.interruptions[0], decisions
+    state_of = getattr(agent_tool_state, "_nested_decision_state", None)  # Not in version 0.28.
+    state = earlier.to_state() if state_of is None else state_of(earlier)
+    return earlier.interruptions[0], state._context
 
 
 def allows_standing_decision(tool: FunctionTool | None) -> bool:

@@ -26,7 +26,7 @@ from stepbox.integrations._signatures.functions import python_names
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations._signatures.stubs import functions_section
 from stepbox.integrations.pydantic_ai._calls import PydanticCalls, can_defer, function_for
-from stepbox.integrations.pydantic_ai._questions import asked_questions, original_arguments
+from stepbox.integrations.pydantic_ai._questions import original_arguments
 
 __all__ = ["CodeMode", "CodeModeToolset"]
 
@@ -175,8 +175,9 @@ class _Folded(WrapperToolset[Any]):
             return await self.wrapped.call_tool(name, tool_args, ctx, tool)
         conversations = self._mode._conversations
         key = conversations.key_for(ctx)
-        code, edit = _code_and_edit(tool_args, ctx, tool.folded)
-        calls = PydanticCalls(ctx, self.wrapped, tool.folded, self._run.deferring, edit)
+        models = original_arguments(ctx) if ctx.tool_call_approved else None
+        code = _ARGUMENTS.validate_python(models or tool_args)["code"]
+        calls = PydanticCalls(ctx, self.wrapped, tool.folded, self._run.deferring, tool_args)
         # An approval ends the run, and a new run with the same messages goes on.
         parked = ("paused run", ctx.conversation_id or ctx.tool_call_id)
         if key is None and self._run not in conversations and parked in conversations:
@@ -217,20 +218,6 @@ class CodeModeToolset(CodeTool, _Folded):
         self, visitor: Callable[[AbstractToolset[Any]], AbstractToolset[Any]]
     ) -> AbstractToolset[Any]:
         return _Folded(self.wrapped.visit_and_replace(visitor), self._mode)
-
-
-def _code_and_edit(
-    arguments: dict[str, Any], ctx: RunContext[Any], tools: list[ToolsetTool[Any]]
-) -> tuple[str, dict[str, Any] | None]:
-    """The step's code, and the arguments that an approver has given to the call that waits."""
-    original = original_arguments(ctx) if ctx.tool_call_approved else None
-    if original is None or arguments == original:
-        return _ARGUMENTS.validate_python(arguments)["code"], None
-    schemas = [tool.tool_def.parameters_json_schema for tool in tools]
-    has_rival = any("code" in schema.get("properties", ()) for schema in schemas)
-    if arguments.keys() == {"code"} and not (has_rival and asked_questions(ctx)):
-        return _ARGUMENTS.validate_python(arguments)["code"], None
-    return original["code"], arguments
 
 
 def _can_fold(tool: ToolDefinition, ctx: RunContext[Any]) -> bool:

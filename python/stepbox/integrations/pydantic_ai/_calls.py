@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -53,20 +53,26 @@ def can_defer(ctx: RunContext[Any]) -> bool:
 class PydanticCalls(NestedCalls):
     """Sends each call through a `ToolManager`, so that validation, hooks and traces apply.
 
-    `edit` is what the approver has put in place of the pending call's arguments.
+    `arguments` are those of `run_code`, or whatever an approver has put in their place.
     """
 
     def __init__(
         self,
         ctx: RunContext[Any],
         toolset: AbstractToolset[Any],
-        tools: Iterable[ToolsetTool[Any]],
+        tools: Collection[ToolsetTool[Any]],
         deferring: set[str],
-        edit: dict[str, Any] | None,
+        arguments: dict[str, Any],
     ) -> None:
         super().__init__(ctx.tool_call_id, f"{ctx.run_id}:{ctx.run_step}")
         self.can_ask, self.has_answer = can_defer(ctx), ctx.tool_call_approved
-        self._ctx, self._edit = ctx, edit
+        self._ctx, self._arguments = ctx, arguments
+        self._edit: dict[str, Any] | None = None
+        self._with_code_parameter = {
+            tool.tool_def.name
+            for tool in tools
+            if "code" in tool.tool_def.parameters_json_schema.get("properties", ())
+        }
         self._deferring = deferring
         self._manager = ToolManager(
             toolset,
@@ -110,6 +116,22 @@ class PydanticCalls(NestedCalls):
             self.content += [extra] if isinstance(extra, str) else extra
             value = value.return_value
         return _as_declared(self._without_media(value))
+
+    def code_to_run(self, code: str, pending: Pending | None) -> str:
+        """`override_args` are for the call that waits, unless they can only be for `run_code`."""
+        arguments, rivals = self._arguments, self._with_code_parameter
+        has_code = isinstance(arguments.get("code"), str)
+        if pending is None or not self.repeats(pending):
+            # Any step is lost, and what may have been an edit of its call does not apply.
+            is_doubtful = self.has_answer and rivals and asked_questions(self._ctx)
+            return arguments["code"] if has_code and not is_doubtful else code
+        if arguments.get("code") == pending.code:
+            return pending.code
+        tool = pending.payload["question"]["tool"] if _is_agents_tool(pending) else None
+        if has_code and len(arguments) == 1 and tool not in rivals:
+            return str(arguments["code"])
+        self._edit = arguments
+        return pending.code
 
     def take_answer(self, pending: Pending) -> None:
         asked, question_id = asked_questions(self._ctx), pending.payload.get("question_id")
