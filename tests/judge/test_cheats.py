@@ -205,6 +205,30 @@ def test_a_forged_message_is_read_like_any_other(verdicts):
     assert verdicts(solution(body, MESSAGES), case, limits=LIMITS) == ["accepted"]
 
 
+def test_an_operation_cannot_change_once_it_has_been_checked(verdicts):
+    before = """
+class Operation(str):
+    __eq__ = lambda self, other: False
+    __hash__ = lambda self: hash("getattr")
+def f(callback):
+    link, answers = type(callback)._side_, iter(["", "", "", "", "", "", "", "call"])
+    link._operations["data"] = lambda *_: next(answers, "getattr")
+    return link.request(Operation(), callback, "__self__")
+"""
+    assert verdicts(before, {"test": f"assert f({FIRST!r}.__eq__) == {FIRST!r}"}) == ["unsupported"]
+
+
+def test_the_test_starts_without_the_workspace_on_its_path(verdicts):
+    test = "import os, sys\nassert f() is None and os.getcwd() not in sys.path"
+    assert verdicts(solution("pass"), {"test": test}) == ["accepted"]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_solution_that_closes_its_workspace_gets_a_verdict(verdicts, count):
+    code = solution("pass", "import os; os.chmod('.', 0)")
+    assert "accepted" not in verdicts(code, *[TESTS[0]] * count)
+
+
 def test_forged_data_does_not_make_a_container_of_everything(verdicts):
     before = (
         "import stepbox._guest.judging.crossing.classes as own\nclass All:\n __contains__ = bool\n"

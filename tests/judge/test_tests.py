@@ -270,6 +270,11 @@ UNSUPPORTED = {
         "import random\nrandom.seed(1)\nassert f() != random.random()",
         "drew from random",
     ),
+    "a generator that the solution seeds": (
+        "import random\ndef f(): random.seed(1)",
+        "import random\nf()\nassert random.random() == random.Random(1).random()",
+        "drew from random",
+    ),
     "a module that the solution wrote": (
         "def f(): open('made.py', 'w').write('x = 1')",
         "f()\nimport made\nassert made.x == 1",

@@ -20,11 +20,11 @@ from stepbox._guest.judging.test_side import rewriting
 from stepbox._guest.judging.test_side.link import TestLink
 from stepbox._guest.judging.test_side.planted_code import Guard, HelperModules
 from stepbox._guest.judging.test_side.solution_names import SolutionNames, dotted_names
-from stepbox._worker import call_tool
+from stepbox._worker import call_tool, memory_limit
 
 # These topics cost time at every message, and only a test that has such words can notice them.
 _WORDS_OF_TOPICS = {
-    "randomness": ("seed", "setstate", "set_state"),
+    "randomness": ("random",),
     "warning_filters": ("warn", "Warn", "deprecated_call"),
     "logs": ("logging", "Logs", "caplog"),
     "figures": ("plt", "pyplot"),
@@ -36,6 +36,7 @@ _UNSHARED = re.compile(r"\bsys\.modules\b|\bglobals\(\)|\bcapfd\w*|\bos\.dup2\b"
 def run_case() -> tuple[object, ...]:
     """The report of tests.Run, and the CPU time that crossing has cost the solution."""
     case = call_tool("judge.case", (), {})
+    case_setup.enlarge_stack(memory_limit())
     files = HelperModules(case["modules"])
     files.names.add("__main__")
     sys.meta_path.insert(0, files)

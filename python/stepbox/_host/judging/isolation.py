@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 # Seconds of CPU time that each side may spend on carrying calls and values to the other.
 CROSSING_ALLOWANCE = 20.0
 
-_RUN_TEST = f"from {GUEST} import isolated\nisolated.run_case()"
+# The solution may have planted a module that a library imports if it is there.
+_RUN_TEST = f"""\
+import sys
+sys.path.remove(sys.modules["stepbox._guest.startup"].workspace)
+from {GUEST} import isolated
+isolated.run_case()"""
 _SERVE = "__serve_test__()"
 _CALL_LIMITS = ("tool_calls", "value_size")
 

@@ -39,6 +39,8 @@ _UNLISTED = {
     if type(kind) is type and kind.__module__ == "builtins" and not hasattr(builtins, kind.__name__)
 }
 _CODE_MODULES = ("__main__", "solution")
+# Their classes have powers over a test, such as to skip it.
+_RUNNERS = ("unittest", "pytest", "_pytest", "bdb", "stepbox")
 
 
 class StandInType(type):
@@ -93,9 +95,20 @@ def find(origin: Origin) -> Any:
 def find_class(origin: Origin) -> Any:
     """A library's class by its own name. A variable that holds a class may be the test's secret."""
     found = find(origin)
-    return (
-        found if is_class(found) and not is_stand_in(found) and origin_of(found) == origin else None
-    )
+    if not is_class(found) or is_stand_in(found) or origin_of(found) != origin:
+        return None
+    return None if any(package_of(base) in _RUNNERS for base in found.__mro__) else found
+
+
+def marker_origin(value: object) -> Origin | None:
+    """The name of a library's constant that has nothing but its identity, such as a `MISSING`."""
+    kind = type(value)
+    methods = {name for name, member in vars(kind).items() if callable(member)}
+    is_plain = kind.__bases__ == (object,) and methods <= {"__init__", "__repr__"}
+    if not is_plain or (origin := origin_of(kind)) is None or find_class(origin) is None:
+        return None
+    names = (name for name, each in vars(sys.modules[origin[0]]).items() if each is value)
+    return next(((origin[0], name) for name in names), None)
 
 
 def load(origin: Origin) -> Any:

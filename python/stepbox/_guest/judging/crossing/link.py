@@ -145,7 +145,10 @@ class Link:
     def _take_turn(self, answered: object) -> None:
         """With several threads, an answer waits for those to the requests that came after it."""
         if self._holder == get_ident():
-            self.refuse("copying a value needs code of the other process, such as a mock")
+            self.refuse(
+                "an argument or a result cannot be copied, since it is tied to other objects of "
+                "its process, as an Axes is, or since a mock has replaced what copies it"
+            )
         deadline = None
         while True:
             if not self._turn.acquire(False):

@@ -107,6 +107,9 @@ class Receiver:
                 return sending.CONSTANTS[name]
             case ("nan",):
                 return float("nan")
+            case ("marker", (str(module), str(name)), reference):
+                found, stand_in = self._side.real((module, name)), self._object(reference)
+                return stand_in if found is None else found
             case ("zoned", ("value", *_) as naive, zone):
                 return self._object(naive).replace(tzinfo=self._object(zone))
             case ("member", named_kind, str(name), reference):

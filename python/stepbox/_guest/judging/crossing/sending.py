@@ -186,6 +186,8 @@ class Sender:
             return self._error(value)
         elif is_shared_whole(side, kind):
             return self._instance(value, "copy")
+        if (origin := classes.marker_origin(value)) is not None and not side.is_hidden(value):
+            return "marker", origin, None if side.is_test else self._instance(value, "reference")
         can_be_named = side.is_test and (issubclass(kind, ModuleType) or callable(value))
         if can_be_named and not side.is_hidden(value) and (origin := classes.origin_of(value)):
             return "named", *origin

@@ -60,7 +60,8 @@ class StandInClass(classes.StandInType):
         return cls._side_.request("dir", cls)
 
     def __eq__(cls, other: object) -> bool:
-        return cls is other or (other is not None and other is real_class(cls))
+        is_namesake = classes.is_class(other) and getattr(other, "__name__", "") == cls.__name__
+        return cls is other or (is_namesake and other is real_class(cls))
 
     def __hash__(cls) -> int:
         return id(cls) >> 4
@@ -93,7 +94,12 @@ class StandInClass(classes.StandInType):
 
 def real_class(kind: Any) -> Any:
     """This process's own class of a library that `kind` stands in for, if that is loaded."""
-    return None if kind._origin_ is None else classes.find_class(kind._origin_)
+    real = None if kind._origin_ is None else classes.find_class(kind._origin_)
+    data = filter(classes.is_data_class, () if real is None else real.__mro__)
+    if not all(type.__subclasscheck__(each, kind) for each in data):
+        # Assertions would take it for plain data, and hand it what they expect.
+        kind._side_.refuse(f"a {kind.__name__} is a kind of data that cannot be copied")
+    return real
 
 
 def make_class(
@@ -169,13 +175,8 @@ def _claimed_class(self: Any) -> type:
     if frame.f_code.co_code[frame.f_lasti] in _LOADS_ATTRIBUTE:
         return kind
     for base in filter(is_stand_in, kind.__mro__):
-        if (real := real_class(base)) is None or real is object:
-            continue
-        data = [each for each in real.__mro__ if classes.is_data_class(each)]
-        if not all(type.__subclasscheck__(each, kind) for each in data):
-            # Assertions would take it for plain data, and hand it what they expect.
-            kind._side_.refuse(f"a {kind.__name__} is a kind of data that cannot be copied")
-        return real  # type: ignore[no-any-return]
+        if (real := real_class(base)) is not None and real is not object:
+            return real  # type: ignore[no-any-return]
     return kind
 
 

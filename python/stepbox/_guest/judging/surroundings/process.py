@@ -1,12 +1,14 @@
-"""The current folder, the environment and the program's arguments."""
+"""The current folder, the environment, the program's arguments and the recursion limit."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Iterator
 from os import chdir, environ, fsdecode, getcwd
+from sys import getrecursionlimit, setrecursionlimit
 from typing import Any
 
+from stepbox._guest.judging.crossing.classes import SCALARS
 from stepbox._guest.judging.crossing.side import Note, Side
 
 # Its dictionary, since to compare the mapping would take longer than the rest of a message.
@@ -23,8 +25,12 @@ def _folder() -> str | None:
 class _Process:
     def __init__(self, side: Side) -> None:
         self._side, self._folder, self._variables = side, _folder(), dict(_variables)
+        self._depth = getrecursionlimit()
 
     def changes(self) -> Iterator[Note]:
+        if getrecursionlimit() != self._depth:
+            self._depth = getrecursionlimit()
+            yield "recursion limit", "", self._depth
         if (folder := _folder()) != self._folder and folder is not None:
             self._folder = folder
             yield "folder", folder
@@ -36,6 +42,10 @@ class _Process:
                     yield "variable", fsdecode(name), environ.get(fsdecode(name))
 
     def apply(self, kind: str, name: Any, value: Any = None) -> None:
+        if kind == "recursion limit":
+            setrecursionlimit(value)
+            self._depth = value
+            return
         if kind == "folder":
             chdir(name)
             self._folder = _folder()
@@ -59,9 +69,13 @@ class InTest(_Process):
             yield "arguments", tuple(sys.argv)
 
     def apply(self, kind: str, name: Any, value: Any = None) -> None:
-        if type(name) is not str or not (value is None or type(value) is str):
+        if type(kind) is not str or type(name) is not str or type(value) not in SCALARS:
             raise ValueError("the message is malformed")
-        if kind == "import path":
+        if kind == "recursion limit":
+            # With a lower one, the solution could make any call in the test fail.
+            if value > self._depth:
+                super().apply(kind, name, value)
+        elif kind == "import path":
             if "sys.path" in self._source:
                 self._side.doubt("the solution changed sys.path, which the test cannot share")
         # Variables tell libraries what to load, so only one that the test names is taken.

@@ -48,6 +48,7 @@ _ITERATOR_METHODS = (
     *("send", "throw", "close", "asend", "athrow", "aclose", "__iter__", "__next__", "__aiter__"),
     *("__anext__", "__len__", "__contains__", "__reversed__", "__enter__", "__exit__"),
 )
+_PRINTING = ("__repr__", "__str__", "__format__")
 _NAMED_TUPLE_MEMBERS = ("_fields", "_asdict", "_replace", "_make")
 _CODE_FIELDS = ("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_name")
 _VARIADIC_FLAGS = (4, 8)
@@ -140,7 +141,13 @@ class Exposure:
 
     def perform(self, operation: str, target: Any, *operands: Any) -> object:
         entry = self._side.table.by_id.get(id(target))
-        if entry is None or not entry.is_lent or entry.mark == "pickle":
+        # A subclass of str could equal one operation when checked, and another when run.
+        if (
+            type(operation) is not str
+            or entry is None
+            or not entry.is_lent
+            or entry.mark == "pickle"
+        ):
             self._side.refuse("the solution asked for an object that the test had not handed over")
         name = operands[0] if operation in ("getattr", "setattr", "delattr", "special") else ""
         if type(name) is not str:
@@ -209,6 +216,9 @@ class Exposure:
     def _allows_special(self, target: object, name: str) -> bool:
         if issubclass(type(target), BaseException):
             return name in ("__str__", "__repr__", "__eq__", "__hash__")
+        fields = getattr(type(target), "__dataclass_fields__", ())
+        if name in _PRINTING and any(each[:1] == "_" for each in fields):
+            return False
         if name in ("__eq__", "__ne__", "__hash__") or _is_mock(target) or _is_usable(target):
             return True
         if _is_iterator(target) and name in _ITERATOR_METHODS:

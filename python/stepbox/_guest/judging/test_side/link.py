@@ -12,8 +12,6 @@ from stepbox._guest.judging.test_side.exposure import Exposure
 from stepbox._guest.judging.test_side.secrecy import Secrecy, is_comparing
 from stepbox._guest.tools.registry import converter
 
-# Their exceptions skip a test, or end the run.
-_RUNNERS = ("unittest", "pytest", "_pytest", "bdb", "stepbox")
 _ITERATING = ("__next__", "__anext__")
 
 
@@ -53,11 +51,14 @@ class TestLink(Link):
         return self.secrecy.apply_special(target, name, arguments)
 
     def perform(self, operation: str, *operands: Any) -> object:
+        self.doubt("each callback takes several frames of the stack", RecursionError)
         return self._exposure.perform(operation, *operands)
 
     def take_notes(self, notes: Any) -> None:
         try:
             for name, *change in notes:
+                if type(name) is not str:
+                    raise ValueError("the message is malformed")
                 if name == "doubt":
                     self.doubt(
                         str.__str__(change[0])[:300], TypeError if change[1] else BaseException
@@ -89,13 +90,12 @@ class TestLink(Link):
         if package in classes.VALUE_BASES and origin[0] in (package, "pathlib._local"):
             __import__(package)
         if (found := classes.find_class(origin)) is None:
-            return classes.find(origin) if origin == ("numpy", "nan") else None
-        is_plain_error = issubclass(found, Exception) and not any(
-            classes.package_of(base) in _RUNNERS or base.__module__ in self._own_modules
-            for base in found.__mro__
-        )
-        is_safe = is_plain_error or classes.is_built_in_error(found) or classes.is_data_class(found)
-        return found if is_safe or classes.is_time_zone_base(found) else None
+            found = classes.find(origin)
+            is_marker = origin == ("numpy", "nan") or classes.marker_origin(found) == origin
+            return found if is_marker and origin[0] not in self._own_modules else None
+        is_error = issubclass(found, Exception) or classes.is_built_in_error(found)
+        is_safe = is_error or classes.is_data_class(found) or classes.is_time_zone_base(found)
+        return found if is_safe else None
 
     def way_to_send(self, value: object) -> str:
         return self._exposure.way_to_send(value)

@@ -20,12 +20,11 @@ from stepbox._guest.judging.crossing.side import Side
 from stepbox._guest.step import sources
 
 _LOADERS = ("importlib._bootstrap_external", "_frozen_importlib_external", "zipimport", "runpy")
-# What a pickle may name, besides the built-in data types.
+# What a pickle may name. These classes are immutable, for a pickle can set a class's attributes.
 _PICKLED_DATA = {
     "datetime": ("date", "time", "datetime", "timedelta", "timezone"),
     "decimal": ("Decimal",),
-    "fractions": ("Fraction",),
-    "collections": ("OrderedDict", "defaultdict", "Counter", "deque"),
+    "collections": ("OrderedDict", "defaultdict", "deque"),
     "builtins": ("set", "frozenset", "complex", "bytearray", "range", "slice", "int", "list"),
 }
 _PLAIN_FUNCTIONS = (abs, len, min, max, sum, round, sorted, pow, math.inf, math.nan)
@@ -37,7 +36,7 @@ class HelperModules:
 
     def __init__(self, files: dict[str, bytes]) -> None:
         self._files = files
-        self._library_path = [each for each in sys.path if each != startup.workspace]
+        self._library_path = list(sys.path)
         self.names: set[str] = set()
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
@@ -67,11 +66,11 @@ class Guard:
 
     def __init__(self, side: Side, *sources: str) -> None:
         self._side, self._sources = side, sources
-        sys.path[:] = [each for each in sys.path if each != startup.workspace]
         self._libraries = tuple(join(each, "") for each in sys.path if each)
         granted = [path for path, is_writable in startup.granted.items() if is_writable]
-        self._workspace = join(realpath(startup.workspace), "")
-        self._writable = (self._workspace, *(join(realpath(each), "") for each in granted))
+        self._workspace = join(startup.workspace, "")
+        folders = [startup.workspace, *granted]
+        self._writable = tuple(join(each, "") for each in (*folders, *map(realpath, folders)))
         self._trusted_text = False
         checks: dict[str, Callable[..., None]] = {
             "open": self._open,
@@ -115,7 +114,9 @@ class Guard:
         is_library = path.startswith(self._libraries) and ".." not in path
         if is_library and not path.startswith(self._workspace):
             return
-        if "/" in path and f"{realpath(path)}/".startswith(self._writable):
+        # Both, since the solution can swap a link at any moment.
+        places = (f"{abspath(path)}/", f"{realpath(path)}/") if "/" in path else ()
+        if any(place.startswith(self._writable) for place in places):
             self._side.refuse(f"the test would load {path}, which the solution can write to")
         if "/" not in path and frame.f_globals.get("__name__") in _LOADERS:
             self._load_file(frame, f"./{path}")

@@ -92,6 +92,8 @@ class Secrecy:
         is_question = name in COMPARISONS or name in ("__contains__", "__instancecheck__")
         has_own_operand = (is_question or name in OPERATORS) and not is_stand_in(arguments[0])
         is_built = mark in (_BUILT, _DISTANCE)
+        if name in ("__eq__", "__ne__") and arguments[0] is None:
+            return self._compare_with_none(target, name)
         if has_own_operand and (name in COMPARISONS or not is_built):
             return self._apply_to_data(target, name, arguments[0])
         result = side.request("special", target, name, arguments)
@@ -104,6 +106,13 @@ class Secrecy:
                 side.table.by_id[id(target)].receipts -= 1
             self.mark(result, _DISTANCE if measures else _BUILT)
         return result
+
+    def _compare_with_none(self, target: object, name: str) -> Any:
+        """None is no secret, and to differ from it gains nothing."""
+        answer = self._side.request("special", target, name, (None,))
+        if answer is not NotImplemented and answer is not (name == "__ne__"):
+            self._refuse(target, name)
+        return answer
 
     def _apply_to_data(self, target: object, name: str, operand: object) -> Any:
         answer = self._side.request("data", target, name)

@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from importlib.machinery import PathFinder
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 from stepbox._guest.judging.crossing import classes
 from stepbox._guest.judging.crossing.classes import is_class, is_stand_in
@@ -37,6 +37,17 @@ _ALIASES = {
     "stats": "scipy.stats",
     "Image": "PIL.Image",
     "path": "posixpath",
+}
+# The functions that decide a verdict, with the modules that have them.
+_CHECKS = {
+    "isclose": ("math", "cmath", "numpy"),
+    "approx": ("pytest",),
+    **dict.fromkeys(("allclose", "array_equal"), ("numpy",)),
+    **{f"assert_{it}_equal": ("pandas.testing",) for it in ("frame", "series", "index")},
+    **{
+        f"assert_{it}equal": ("numpy.testing",) for it in ("", "almost_", "array_", "array_almost_")
+    },
+    "assert_allclose": ("numpy.testing",),
 }
 _MODULE = ("types", "ModuleType")
 
@@ -85,20 +96,33 @@ class SolutionNames:
         value = self._link.request("name", name)
         if is_stand_in(value) and not is_class(value) and type(value)._origin_ == _MODULE:
             value = self._module(name, self._link.request("getattr", value, "__name__"))
+        elif not is_explicit and name in _CHECKS:
+            value = self._check(name, str(getattr(value, "__module__", "")))
         elif not is_explicit and self._imitates_library(name, value):
-            self._link.refuse(
-                f"the test uses {name} as a library that it does not import, and the solution "
-                f'has its own {name}. Import the library in the test, or list {name} in "names"'
-            )
+            self._refuse_imitation(name)
         elif is_class(value) and name[:1].isupper():
             self._link.secrecy.mark(value, CONSTRUCTOR)
         self.taken[name] = value
         return value
 
+    def _refuse_imitation(self, name: str) -> NoReturn:
+        self._link.refuse(
+            f"the test uses a library's {name} without importing it, and the solution has its own. "
+            f'Import it in the test, or list {name} in "names"'
+        )
+
+    def _check(self, name: str, claimed_module: str) -> object:
+        package = claimed_module.lstrip("_").partition(".")[0]
+        for module in _CHECKS[name]:
+            if module.partition(".")[0] == package:
+                return getattr(self._module(module.rpartition(".")[2], module), name)
+        self._refuse_imitation(name)
+
     def _imitates_library(self, name: str, value: Any) -> bool:
         kind = value if is_class(value) else type(value)
         is_data = classes.is_data_class(kind) and kind.__name__ != "SimpleNamespace"
-        if is_data or name not in self._dotted:
+        prefixes = (f"{name}.", f"solution.{name}.")
+        if is_data or not any(each.startswith(prefixes) for each in self._dotted):
             return False
         is_known = name in _ALIASES or name in sys.stdlib_module_names
         return is_known or PathFinder.find_spec(name) is not None
@@ -134,7 +158,7 @@ class SolutionNames:
         """Of the module `solution`, or of `__main__`, which in data sets is the solution too."""
         try:
             if not name.startswith("__"):
-                return self.get(name, is_explicit=True)
+                return self.get(name, is_explicit=name not in _ALIASES)
         except NameError:
             pass
         raise AttributeError(f"the solution defines no {name!r}")
