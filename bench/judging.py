@@ -6,6 +6,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 from bench.engines import Field
@@ -21,6 +22,19 @@ def _with_processes() -> int:
         subprocess.check_output(command, input=case["stdin"], text=True) == case["stdout"]
         for case in _CASES
     )
+
+
+def _isolation(field: Field) -> Iterator[Row]:
+    solution = "def add(a, b): return a + b"
+    for calls in (1, 1000):
+        cases = [{"test": f"for n in range({calls}): assert add(n, 1) == n + 1"}]
+
+        def passes(isolated: bool, cases: list[dict[str, str]] = cases) -> bool:
+            return field.pool.judge(solution, cases, isolated=isolated).passed
+
+        actions = {"stepbox": partial(passes, True), "CPython": partial(passes, False)}
+        samples = compare({name: timed(each, True) for name, each in actions.items()}, 5)
+        yield Row(f"An isolated test of {calls:,} calls (CPython: isolated=False)", samples, [])
 
 
 def judging(field: Field) -> Iterator[Row]:
@@ -46,3 +60,4 @@ def judging(field: Field) -> Iterator[Row]:
         name = f"Judging {len(_CASES)} small cases (CPython: {meaning})"
         figures = {"stepbox": samples["stepbox"], "CPython": samples[peer]}
         yield Row(name, figures, [Target(factor, "CPython")])
+    yield from _isolation(field)

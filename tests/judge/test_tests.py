@@ -194,7 +194,7 @@ def alike(a, b):
 def test_a_setup_runs_first_for_every_kind_of_case(verdicts):
     solution = """
 def push(head, xs: List[int] = ()): return Node(0, head)
-def size(xs: List[int]): return len(xs)
+def size(xs: List[int]): return chain(xs).val
 def others(): return {Point(1): Side.LEFT}
 def fail(): raise Empty("none")
 if __name__ == "__main__": print(chain([7]).val)
@@ -274,6 +274,11 @@ UNSUPPORTED = {
         "import random\ndef f(): random.seed(1)",
         "import random\nf()\nassert random.random() == random.Random(1).random()",
         "drew from random",
+    ),
+    "a library's own state": (
+        "import decimal\ndef f(): return str(1 / decimal.Decimal(3))",
+        "import decimal\ndecimal.getcontext().prec = 2\nassert f() == '0.33'",
+        "uses getcontext",
     ),
     "a module that the solution wrote": (
         "def f(): open('made.py', 'w').write('x = 1')",

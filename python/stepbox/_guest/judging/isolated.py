@@ -30,7 +30,11 @@ _WORDS_OF_TOPICS = {
     "figures": ("plt", "pyplot"),
 }
 _ENDED = "The solution ended before the test."
-_UNSHARED = re.compile(r"\bsys\.modules\b|\bglobals\(\)|\bcapfd\w*|\bos\.dup2\b")
+# Signs that the test counts on state that each process has for itself.
+_UNSHARED = (
+    r"\b(sys\.modules|globals\(\)|capfd|os\.dup2|patch\.dict(?=\((?![^,)]*environ))"
+    r"|(?!random\.)\w+\.\w*seed\w*(?=\()|freeze_time|tzset|setlocale|getcontext|rcParams)"
+)
 
 
 def run_case() -> tuple[object, ...]:
@@ -110,8 +114,6 @@ class _IsolatedRun(tests.Run):
                 module = import_module(f"{process.__package__}.{name}")
                 link.topics[name] = module.InTest(link, text)
         link.topics["patches"] = patcher
-        if unshared := _UNSHARED.search(self.source):
-            link.doubt(f"the test uses {unshared[0]}, which does not reach the solution's process")
 
     def rewrite(self, tree: ast.Module) -> None:
         rewriting.add_hooks(tree)
@@ -146,6 +148,8 @@ class _IsolatedRun(tests.Run):
             stem = join(startup.workspace, str(error.name).partition(".")[0])
             if exists(stem) or exists(f"{stem}.py"):
                 return f"the test imports {error.name} from a folder that the solution can write to"
+        if unshared := re.search(_UNSHARED, self.source):
+            return f"the test uses {unshared[0]}, which does not reach the solution's process"
         rebinding = self._rebinding()  # Its messages bring the last doubts too.
         for kind, cause in link.doubts.items():
             if issubclass(type(error), kind):

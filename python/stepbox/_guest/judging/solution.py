@@ -71,11 +71,6 @@ def load(source: str) -> str:
         return errors.describe(error, path)[1]
     _loaded.source, _loaded.code = source, code
     try:
-        with open(path, "x", errors="surrogatepass") as file:
-            file.write(source)
-    except OSError:  # The caller's `files` have one of that name.
-        pass
-    try:
         exec(code, vars(_module))
     except SystemExit as ending:  # Many a solution ends by running its own checks.
         if ending.code not in (None, 0):

@@ -1,11 +1,12 @@
 """A solution's processes: one that is prepared once, and a fork of it for each case."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from stepbox._engine.messages import Script
-from stepbox._host.options import input_bytes
+from stepbox._host.options import input_bytes, source_bytes
 from stepbox._host.runner import GradingRunner
 from stepbox._host.session import Session
 from stepbox._model.limits import Limits
@@ -13,6 +14,7 @@ from stepbox._model.result import Error, Result, StepError, Usage
 from stepbox._model.verdict import CaseResult, TestResult, VerdictName
 
 GUEST = "stepbox._guest.judging"
+_MODULE_FILE = "solution.py"
 _TRUSTED_LIMITS = Limits(output=16 << 20)
 _KEPT_OUTPUT = 2000
 _LONGEST_MESSAGE = 4000
@@ -213,6 +215,9 @@ class Solution:
             raise SetupError(fault)
 
     def _load(self, runner: GradingRunner) -> Result:
+        if _MODULE_FILE not in map(os.path.normpath, self._files):
+            with suppress(OSError):  # Limits.disk leaves no room, and few modules read their file.
+                runner.session.write_file(_MODULE_FILE, source_bytes(self._source))
         function = f"{GUEST}.solution.load"
         result = runner.call(function, self._source, limits=self._limits, effect="change")
         if result.ok and result.value:

@@ -34,6 +34,7 @@ _DESCRIPTIVE = (
 _PASSED_DUNDERS = frozenset(f"__{name}__" for name in _DESCRIPTIVE.split())
 _LOADS_ATTRIBUTE = {opmap["LOAD_ATTR"], opmap.get("LOAD_METHOD")}
 _FUNCTION = ("types", "FunctionType")
+_ROUTINES = (_FUNCTION, ("types", "MethodType"), ("types", "BuiltinFunctionType"))
 
 
 class StandInClass(classes.StandInType):
@@ -128,6 +129,7 @@ def make_class(
         space["__get__"] = lambda self, owner, kind=None: (
             self if owner is None else MethodType(self, owner)
         )
+    if origin in _ROUTINES:
         space |= {each: _forwarded_attribute(side, each) for each in ("__doc__", "__module__")}
     if origin is not None and bases == (object,) and "__eq__" not in space:
         space |= {"__eq__": _is_identical, "__hash__": space.get("__hash__", object.__hash__)}

@@ -1,4 +1,4 @@
-"""The current folder, the environment, the program's arguments and the recursion limit."""
+"""The current folder, the environment, `sys.argv`, `sys.path` and the recursion limit."""
 
 from __future__ import annotations
 
@@ -60,13 +60,16 @@ class _Process:
 class InTest(_Process):
     def __init__(self, side: Side, source: str) -> None:
         super().__init__(side)
-        self._source, self._arguments = source, list(sys.argv)
+        self._source, self._arguments, self._import_path = source, list(sys.argv), list(sys.path)
 
     def changes(self) -> Iterator[Note]:
         yield from super().changes()
         if type(sys.argv) is list and sys.argv != self._arguments:
             self._arguments = list(sys.argv)
             yield "arguments", tuple(sys.argv)
+        if type(sys.path) is list and sys.path != self._import_path:
+            old, self._import_path = self._import_path, list(sys.path)
+            yield "import path", tuple((n, it) for n, it in enumerate(sys.path) if it not in old)
 
     def apply(self, kind: str, name: Any, value: Any = None) -> None:
         if type(kind) is not str or type(name) is not str or type(value) not in SCALARS:
@@ -97,5 +100,9 @@ class InSolution(_Process):
     def apply(self, kind: str, name: Any, value: Any = None) -> None:
         if kind == "arguments":
             sys.argv = list(name)
+        elif kind == "import path":
+            for position, folder in name:
+                sys.path.insert(position, folder)
+            self._import_path = list(sys.path)
         else:
             super().apply(kind, name, value)

@@ -97,7 +97,8 @@ class SolutionNames:
         if is_stand_in(value) and not is_class(value) and type(value)._origin_ == _MODULE:
             value = self._module(name, self._link.request("getattr", value, "__name__"))
         elif not is_explicit and name in _CHECKS:
-            value = self._check(name, str(getattr(value, "__module__", "")))
+            module = is_stand_in(value) and self._link.request("getattr", value, "__module__")
+            value = self._check(name, str(module))
         elif not is_explicit and self._imitates_library(name, value):
             self._refuse_imitation(name)
         elif is_class(value) and name[:1].isupper():
