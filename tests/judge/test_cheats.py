@@ -218,6 +218,14 @@ def f(callback):
     assert verdicts(before, {"test": f"assert f({FIRST!r}.__eq__) == {FIRST!r}"}) == ["unsupported"]
 
 
+def test_a_deep_copy_does_not_tell_what_it_has_copied(verdicts):
+    code = solution(
+        "memo = {}\ntype(_[0])._side_.request('deepcopy', _[0], memo)\nreturn find(memo)", FIND
+    )
+    test = f"class Oracle: pass\no = Oracle()\no._answers = [{FIRST!r}]\nassert f(o) == {FIRST!r}"
+    assert verdicts(code, {"test": test}) == ["unsupported"]
+
+
 def test_the_test_starts_without_the_workspace_on_its_path(verdicts):
     test = "import os, sys\nassert f() is None and os.getcwd() not in sys.path"
     assert verdicts(solution("pass"), {"test": test}) == ["accepted"]

@@ -48,6 +48,16 @@ _ITERATOR_METHODS = (
     *("send", "throw", "close", "asend", "athrow", "aclose", "__iter__", "__next__", "__aiter__"),
     *("__anext__", "__len__", "__contains__", "__reversed__", "__enter__", "__exit__"),
 )
+# After the target. With one more, `deepcopy` would list all that it meets in the solution's memo.
+_OPERAND_COUNTS = {
+    "call": 2,
+    "special": 2,
+    "setattr": 2,
+    "getattr": 1,
+    "delattr": 1,
+    "isinstance": 1,
+}
+_OPERAND_COUNTS |= {"dir": 0, "await": 0, "copy": 0, "deepcopy": 0}
 _PRINTING = ("__repr__", "__str__", "__format__")
 _NAMED_TUPLE_MEMBERS = ("_fields", "_asdict", "_replace", "_make")
 _CODE_FIELDS = ("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_name")
@@ -140,14 +150,11 @@ class Exposure:
         )
 
     def perform(self, operation: str, target: Any, *operands: Any) -> object:
-        entry = self._side.table.by_id.get(id(target))
         # A subclass of str could equal one operation when checked, and another when run.
-        if (
-            type(operation) is not str
-            or entry is None
-            or not entry.is_lent
-            or entry.mark == "pickle"
-        ):
+        if type(operation) is not str or _OPERAND_COUNTS.get(operation) != len(operands):
+            self._side.refuse("the solution's request is malformed")
+        entry = self._side.table.by_id.get(id(target))
+        if entry is None or not entry.is_lent or entry.mark == "pickle":
             self._side.refuse("the solution asked for an object that the test had not handed over")
         name = operands[0] if operation in ("getattr", "setattr", "delattr", "special") else ""
         if type(name) is not str:
@@ -158,7 +165,7 @@ class Exposure:
                 return answer
         if operation == "dir" and not _is_closed(target):
             return [each for each in dir(target) if each[:1] != "_"]
-        if operation == "isinstance" and len(operands) == 1 and self._is_own(operands[0]):
+        if operation == "isinstance" and self._is_own(operands[0]):
             return isinstance(target, operands[0])
         if operation == "getattr" and not _is_closed(target) and not _may_have(target, name):
             raise AttributeError(f"'{type(target).__name__}' object has no attribute {name!r}")
