@@ -5,10 +5,8 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <string.h>
 
 #include "shim/next.h"
-#include "wire/failed_call.h"
 
 EXPORTED FailureListener stepbox_failure_listener;
 
@@ -21,20 +19,22 @@ void report_failure(const struct FailedCall* call, int error) {
 // Both architectures pass six integers or pointers in registers, whatever the prototype.
 typedef long (*Function)(long, long, long, long, long, long);
 
-static Function find(const char* name) {
+void* find_in_libc(const char* name) {
 #ifdef __GLIBC__  // Before glibc 2.36, dlsym gives the oldest version, which behaves otherwise.
-  void* const current = strstr(name, "spawn") ? dlvsym(RTLD_NEXT, name, "GLIBC_2.15") : NULL;
-  if (current != NULL) return (Function)current;
+  const char* version = strstr(name, "spawn")               ? "GLIBC_2.15"
+                        : strstr(name, "affinity")          ? "GLIBC_2.3.4"
+                        : strcmp(name, "pthread_kill") == 0 ? "GLIBC_2.34"
+                                                            : NULL;
+  void* const current = version != NULL ? dlvsym(RTLD_NEXT, name, version) : NULL;
+  if (current != NULL) return current;
 #endif
-  return (Function)dlsym(RTLD_NEXT, name);
+  return dlsym(RTLD_NEXT, name);
 }
 
 // Each gives the error that a result stands for, or 0.
 static int status(long result) { return (int)result == -1 ? errno : 0; }
 static int pointer(long result) { return result == 0 ? errno : 0; }
 static int number(long result) { return (int)result; }
-// pthread_create also says EAGAIN for a stack that it cannot map, and errno is then ENOMEM.
-static int thread(long result) { return (int)result == EAGAIN ? errno : 0; }
 // A signal can interrupt the wait at the gate, although the kernel's own call never fails so: dash
 // says "Cannot fork" when a pipeline's stage ends. Nothing was done, so the call is made again.
 static int gated(long result) { return status(result); }
@@ -53,15 +53,14 @@ static const char* making_socket(int family, int type, int protocol) {
 }
 
 // clang-format off
-// libc's version is looked up as this library loads, since signal handlers may make these calls.
 #define WRAP(name, error_of, action, ...)                                                 \
-  static Function libc_##name;                                                            \
-  __attribute__((constructor)) static void find_##name(void) { libc_##name = find(#name); } \
+  FIND_IN_LIBC(name)                                                                      \
   EXPORTED long wrap_##name(long, long, long, long, long, long) __asm__(#name);           \
   long wrap_##name(long a, long b, long c, long d, long e, long f) {                      \
     if (libc_##name == NULL) find_##name();                                               \
     for (;;) {                                                                            \
-      const long result = libc_##name ? libc_##name(a, b, c, d, e, f) : (errno = ENOSYS, -1); \
+      const Function call = (Function)libc_##name;                                        \
+      const long result = call ? call(a, b, c, d, e, f) : (errno = ENOSYS, -1);           \
       const int error = error_of(result);                                                 \
       if (error == EINTR && (error_of) == gated) continue;                                \
       if (error != 0) report_failure(&(struct FailedCall){action, {__VA_ARGS__}}, error); \
@@ -112,7 +111,6 @@ WRAP(execv, status, "start", PATH(a))
 WRAP(execve, status, "start", PATH(a))
 WRAP(posix_spawn, number, "start", PATH(b))
 WRAP(posix_spawnp, number, "start", NO_FILE)
-WRAP(pthread_create, thread, "thread", NO_FILE)
 WRAP(setsid, gated, NULL, NO_FILE)
 WRAP(kill, gated, "signal", NO_FILE)
 WRAP(killpg, gated, "signal", NO_FILE)

@@ -16,7 +16,7 @@
 
 #include "shim/next.h"
 
-// Returns 0, or -1 with errno set. The template has no workspace, and keeps to libc's folder.
+// Returns 0, or -1 with errno set. The template, and code that is not confined, use libc's folder.
 static int locate(char path[PATH_MAX], const char* kind, const char* name) {
   const char* folder = getenv("STEPBOX_WORKSPACE");
   name += strspn(name, "/");

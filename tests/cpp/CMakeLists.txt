@@ -18,9 +18,12 @@ target_link_libraries(stepbox_tests PRIVATE stepbox_host_words stepbox_confine G
 add_test(NAME engine COMMAND stepbox_tests)
 
 # Not a test of `make test`: it is for other machines and C libraries, and ASan tracks threads itself.
-set(thread_parts lock_owners.cpp memory_map.cpp thread_layout.cpp threads.cpp)
-list(TRANSFORM thread_parts PREPEND ${PROJECT_SOURCE_DIR}/src/worker/runtime/checkpoint/)
+set(thread_parts shim/calls.c shim/threads.c worker/runtime/checkpoint/thread_layout.cpp
+    worker/runtime/checkpoint/threads.cpp)
+list(TRANSFORM thread_parts PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_executable(keep_threads EXCLUDE_FROM_ALL keep_threads.cpp ${thread_parts})
+set_target_properties(keep_threads PROPERTIES ENABLE_EXPORTS ON)
+target_link_options(keep_threads PRIVATE LINKER:-z,now)
 target_link_libraries(keep_threads PRIVATE stepbox_sys Threads::Threads ${CMAKE_DL_LIBS})
 
 # The tests of the installed library, linked to the objects: for TSan, and for clang-tidy.

@@ -1,7 +1,6 @@
-// Forks with every thread, generation after generation, with no Python and no confinement. It has
-// no dependency, so that it can be cross-compiled and run on an emulated machine.
+// Forks with every thread, generation after generation, with no Python and no confinement. It needs
+// only the shim, so that it can be cross-compiled and run on an emulated machine.
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -15,7 +14,6 @@
 #include <thread>
 #include <vector>
 
-#include "worker/runtime/checkpoint/lock_owners.h"
 #include "worker/runtime/checkpoint/threads.h"
 
 namespace {
@@ -73,21 +71,17 @@ void hold_lock_throughout() {
 
 // Returns in the copy. The original waits for it, and passes its status on.
 void become_copy() {
-  const int map_file = ::open("/proc/self/maps", O_RDONLY);
-  ParkedThreads threads(true);
+  const ParkedThreads threads(true);
   require(threads.succeeded(), "all threads are parked");
-  const MemoryMap map = read_memory_map(map_file);
-  ::close(map_file);
-  const pid_t child = threads.fork(SIGCHLD);
+  const pid_t child = fork_unnoticed(SIGCHLD);
   require(child >= 0, "the fork works");
   if (int status = 0; child > 0) {
     ::waitpid(child, &status, 0);
     ::_exit(status == 0 ? 0 : 1);
   }
   ::alarm(60);
-  const auto renamed = threads.revive();
-  require(renamed.size() == threads.count() + 1, "all threads are back");
-  rename_lock_owners(map, renamed);
+  revive_main_thread();
+  require(threads.revive(), "all threads are back");
 }
 
 }  // namespace

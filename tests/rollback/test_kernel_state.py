@@ -29,16 +29,22 @@ MADV_DONTFORK, MADV_WIPEONFORK = 10, 18
 
 
 @pytest.mark.parametrize("advice", [MADV_DONTFORK, MADV_WIPEONFORK])
-def test_memory_that_is_kept_from_forks_is_in_the_checkpoint(session, roll_back, advice):
-    assert session.run(MARK.format(advice) + "page[:3] = b'old'").ok
+@pytest.mark.parametrize("data", [b"old", b"\1\0\0"])
+def test_memory_that_is_kept_from_forks_is_in_the_checkpoint(session, roll_back, advice, data):
+    assert session.run(MARK.format(advice) + f"page[:3] = {data}").ok
     roll_back(session, "page[:3] = b'NEW'")
-    assert session.run("page[:3]").value == b"old"
+    assert session.run("page[:3]").value == data
 
 
-def test_a_random_generator_that_watches_for_forks_sees_the_rollback(session, roll_back):
-    assert session.run(MARK.format(MADV_WIPEONFORK) + "page[0] = 1").ok
+@pytest.mark.parametrize("state", [b"\1", b"a key stream"])
+def test_a_native_generator_that_watches_for_forks_sees_the_rollback(session, roll_back, state):
+    session.run(
+        f"{MARK.format(0)}import ctypes\npage.write({state})\n"
+        "address = ctypes.byref(ctypes.c_char.from_buffer(page))\n"
+        f"assert ctypes.CDLL(None).madvise(address, mmap.PAGESIZE, {MADV_WIPEONFORK}) == 0"
+    ).raise_for_error()
     roll_back(session)
-    assert session.run("page[0]").value == 0
+    assert session.run("any(page[:])").value is False
 
 
 def test_timers_are_put_back(session, roll_back):

@@ -98,46 +98,6 @@ def test_a_file_that_a_thread_was_writing_can_be_used(session, roll_back):
     value_of(session, "going = False\nthread.join()\nfile.write('y')\nfile.close()")
 
 
-# name: (how its attributes are set, its type, how it is taken, and how it is tried)
-LOCKS = {
-    "recursive": ("settype(attributes, 1)", "mutex", "lock", "trylock"),
-    "error-checking": ("settype(attributes, 2)", "mutex", "lock", "trylock"),
-    "robust": ("setrobust(attributes, 1)", "mutex", "lock", "trylock"),
-    "priority-inheriting": ("setprotocol(attributes, 1)", "mutex", "lock", "trylock"),
-    "write": ("init(attributes)", "rwlock", "wrlock", "trywrlock"),
-}
-
-
-@pytest.mark.parametrize(("setting", "kind", "take", "attempt"), LOCKS.values(), ids=LOCKS)
-def test_a_native_lock_knows_its_owner(session, roll_back, setting, kind, take, attempt):
-    value_of(
-        session,
-        f"""
-import ctypes, concurrent.futures
-libc, other = ctypes.CDLL(None), concurrent.futures.ThreadPoolExecutor(1)
-attributes, mine, theirs = ((ctypes.c_uint64 * 8)() for _ in range(3))
-libc.pthread_{kind}attr_{setting}
-for lock in (mine, theirs):
-    assert libc.pthread_{kind}_init(lock, attributes) == 0
-assert libc.pthread_{kind}_{take}(mine) == 0
-assert other.submit(libc.pthread_{kind}_{take}, theirs).result() == 0
-""",
-    )
-    for _ in range(2):
-        roll_back(session)
-    unlock, attempt = f"libc.pthread_{kind}_unlock", f"libc.pthread_{kind}_{attempt}"
-    assert value_of(session, f"{unlock}(mine), other.submit({unlock}, theirs).result()") == (0, 0)
-    assert value_of(session, f"{attempt}(theirs), other.submit({attempt}, mine).result()") == (0, 0)
-
-
-def test_data_that_holds_a_threads_id_is_left_alone(session, roll_back):
-    value_of(session, ECHO + "import array\nold = thread.native_id")
-    rows = "[old] * 99 + [0, 0, old, 0, 0, 0] * 9 + [1, 1, old, 1, 1, 1] * 9 + [*range(old + 9)]"
-    value_of(session, f"data = array.array('i', {rows})")
-    roll_back(session)
-    assert value_of(session, f"thread.native_id != old and data.tolist() == {rows}")
-
-
 def test_a_thread_that_waits_for_a_tool_is_told_that_the_call_was_lost(make_session, roll_back):
     entered, release = threading.Event(), threading.Event()
 

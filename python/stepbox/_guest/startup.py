@@ -117,13 +117,12 @@ def enter_workspace(path: str) -> None:
         tempfile.tempdir = None  # type: ignore[attr-defined]
     # Last, so that a file named random.py cannot break the libraries.
     sys.path.append(path)
-    # For the shim, which keeps semaphores and shared memory there.
     if confinement.processes:
         from stepbox._guest.compat import processes
 
-        os.environ["STEPBOX_WORKSPACE"] = path
         processes.enter_workspace(path)
-    else:
-        os.putenv("STEPBOX_WORKSPACE", path)
+    if confinement.protections:  # Where the shim keeps semaphores and shared memory.
+        set_variable = os.environ.__setitem__ if confinement.processes else os.putenv
+        set_variable("STEPBOX_WORKSPACE", path)
     first_environment.update(vars(os.environ)["_data"])
     first_search_path[:] = sys.path

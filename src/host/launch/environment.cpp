@@ -84,14 +84,14 @@ Command template_command(const PoolSettings& settings, const std::string& pool_f
     variables["STEPBOX_COMMANDS"] = commands;
   }
   for (const auto& [name, value] : settings.policy.env) variables[name] = value;
-  if (settings.policy.confinement != Confinement::kOff) {
-    std::string& preloads = variables["LD_PRELOAD"];
-    if (preloads.empty()) borrowed += "LD_PRELOAD";
-    preloads +=
-        (preloads.empty() ? "" : ":") + preloadable_shim(pool_folder, settings.keeper_program);
-  }
-  // Child processes need them as much as the template does.
-  variables["STEPBOX_UNSET"] = settings.policy.processes ? "" : borrowed;
+  std::string& preloads = variables["LD_PRELOAD"];
+  const std::string preloaded = preloads.empty() ? "LD_PRELOAD" : "";
+  preloads +=
+      (preloads.empty() ? "" : ":") + preloadable_shim(pool_folder, settings.keeper_program);
+  // Child processes need them as much as the template does, and the shim if they are confined.
+  const bool is_confined = settings.policy.confinement != Confinement::kOff;
+  variables["STEPBOX_UNSET"] =
+      settings.policy.processes ? (is_confined ? "" : preloaded) : borrowed + preloaded;
 
   // Output is unbuffered, so that a kill loses none of it.
   Command command{{settings.python, "-s", "-u", "-X", "utf8"}, {}};

@@ -105,7 +105,7 @@ class Attempt {
     if (threads.count() > 0) handover_.threads = &threads;
     // A child that sends no signal as it ends is passed over by the code's own wait().
     const int exit_signal = state.has_processes ? 0 : SIGCHLD;
-    const auto resumption = fork([&] { return threads.fork(exit_signal); }, 0);
+    const auto resumption = fork([&] { return fork_unnoticed(exit_signal); }, 0);
     if (resumption) return resumption;
     if (threads.were_all_blocked()) in_pause();
     copy_ahead(handover_.map, kChannelFd);
@@ -115,13 +115,13 @@ class Attempt {
 
   // Python's fork protocol puts the locks of the `lost` threads in order.
   std::optional<Resumption> fork_main_thread(std::uint64_t lost) {
-    if (lost == 0) return fork(::fork, 0);
+    if (lost == 0) return fork(fork_keeping_id, 0);
     // What that protocol loses is noted here: Python that ran in the copy any earlier would hand
     // the GIL to a lost thread.
     const py::Ref restore = despite_errors(
         [] { return guest_function("compat.resuming", "prepare_for_lost_threads")(); });
     run_hooks(PyOS_BeforeFork);
-    const auto resumption = fork(::fork, lost, [] { run_hooks(PyOS_AfterFork_Parent); });
+    const auto resumption = fork(fork_keeping_id, lost, [] { run_hooks(PyOS_AfterFork_Parent); });
     if (!resumption) return std::nullopt;
     run_hooks(PyOS_AfterFork_Child);
     if (restore) despite_errors(restore);
@@ -181,7 +181,7 @@ std::optional<Resumption> take_checkpoint(const std::function<void()>& in_pause)
     if (kept_threads) resumption = attempt.fork_all(threads, in_pause);
   }
   if (kept_threads) {
-    if (resumption && has_threads) cpython::adopt_thread_states(worker, kernel_id_of);
+    if (resumption) cpython::adopt_thread_states(worker, kernel_id_of);
     return resumption;
   }
   // Python can be told that its threads have gone. A library would wait for its own for ever.

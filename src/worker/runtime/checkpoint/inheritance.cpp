@@ -1,5 +1,6 @@
 #include "worker/runtime/checkpoint/inheritance.h"
 
+#include <dlfcn.h>
 #include <sys/sysinfo.h>
 
 #include <cerrno>
@@ -7,6 +8,11 @@
 
 namespace stepbox::worker {
 namespace {
+
+// Of the shim, and looked up now: a parked thread may hold the loader's lock.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): dlsym does not throw.
+const auto unmark_codes_memory =
+    reinterpret_cast<void (*)()>(::dlsym(RTLD_DEFAULT, "stepbox_unmark_codes_memory"));
 
 // One call covers many mappings and passes over the gaps, but ends at a mapping that refuses.
 void advise(std::span<const Mapping> mappings, int advice) {
@@ -17,18 +23,6 @@ void advise(std::span<const Mapping> mappings, int advice) {
   if (::madvise(start, size, advice) == 0 || errno == ENOMEM || mappings.size() == 1) return;
   advise(mappings.first(mappings.size() / 2), advice);
   advise(mappings.subspan(mappings.size() / 2), advice);
-}
-
-// Libraries such as BoringSSL have a page wiped that holds nothing but a flag, to learn that their
-// random generator needs a new seed. Two copies of a process must not draw the same nonces.
-bool detects_forks(const Mapping& mapping, FaultCatcher& catcher) {
-  if (!mapping.is_anonymous || !mapping.is_private_data() || mapping.pages.size() != page_size()) {
-    return false;
-  }
-  volatile bool is_flag = false;
-  catcher.attempt(
-      [&] { is_flag = mapping.pages[0] <= std::byte{2} && is_blank(mapping.pages.subspan(1)); });
-  return is_flag;
 }
 
 // mincore does not tell a shared page that is in swap from one that was never touched.
@@ -80,16 +74,8 @@ bool unshare(const Mapping& mapping, std::uint64_t& budget) {
 }  // namespace
 
 void let_copy_inherit(const MemoryMap& map) {
-  if (map.empty()) return;
   advise(map, MADV_DOFORK);
-  FaultCatcher catcher;
-  const Mapping* first = map.begin();
-  for (const Mapping& mapping : map) {
-    if (detects_forks(mapping, catcher)) {
-      advise({std::exchange(first, &mapping + 1), &mapping}, MADV_KEEPONFORK);
-    }
-  }
-  advise({first, map.end()}, MADV_KEEPONFORK);
+  if (unmark_codes_memory != nullptr) unmark_codes_memory();
 }
 
 bool unshare_anonymous_memory(const MemoryMap& map) {

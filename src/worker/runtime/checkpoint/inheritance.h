@@ -7,7 +7,8 @@
 // Memory that a fork does not copy by itself.
 namespace stepbox::worker {
 
-// Before the fork: undoes MADV_DONTFORK and MADV_WIPEONFORK.
+// Before the fork: undoes MADV_DONTFORK, and the code's own MADV_WIPEONFORK
+// (src/shim/wiped_memory.c).
 void let_copy_inherit(const MemoryMap& map);
 
 // The most that one checkpoint copies of shared anonymous memory, such as mmap.mmap(-1, n).

@@ -8,7 +8,6 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstring>
-#include <span>
 
 // All that keeping threads needs to know of x86-64 and aarch64. The functions are inlined, since
 // they run on whatever small stack a library gave a thread for its signals.
@@ -50,14 +49,6 @@ inline constexpr std::uint32_t kRseqSignature = 0x53053053;
                                                                 ucontext_t* context) {
   asm volatile("mov %0, %%rsp; syscall" : : "r"(context), "a"(SYS_rt_sigreturn) : "memory");
   __builtin_unreachable();
-}
-
-[[gnu::always_inline]] inline std::uintptr_t program_counter(const ucontext_t& context) {
-  return static_cast<std::uintptr_t>(context.uc_mcontext.gregs[REG_RIP]);
-}
-
-[[gnu::always_inline]] inline auto general_registers(const ucontext_t& context) {
-  return std::span(context.uc_mcontext.gregs, REG_RSP);
 }
 
 // `syscall` leaves the address after it in rcx. To restart a call, the kernel steps back over it.
@@ -118,14 +109,6 @@ inline constexpr std::uint32_t kRseqSignature = 0xd428bc00;
                : "r"(info), "i"(SYS_rt_sigreturn)
                : "x8", "memory");
   __builtin_unreachable();
-}
-
-[[gnu::always_inline]] inline std::uintptr_t program_counter(const ucontext_t& context) {
-  return context.uc_mcontext.pc;
-}
-
-[[gnu::always_inline]] inline auto general_registers(const ucontext_t& context) {
-  return std::span(context.uc_mcontext.regs);
 }
 
 // x8 holds a call's number. To restart the call, the kernel steps back onto its `svc`.

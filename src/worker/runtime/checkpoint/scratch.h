@@ -33,6 +33,8 @@ class ScratchList {
     items_[size_++] = item;
   }
 
+  void clear() { size_ = 0; }
+
   T* begin() const { return items_; }
   T* end() const { return items_ + size_; }
   std::size_t size() const { return size_; }

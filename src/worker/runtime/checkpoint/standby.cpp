@@ -8,7 +8,6 @@
 
 #include "sys/packets.h"
 #include "worker/runtime/checkpoint/inheritance.h"
-#include "worker/runtime/checkpoint/lock_owners.h"
 #include "worker/runtime/checkpoint/open_files.h"
 #include "worker/runtime/child_processes.h"
 #include "worker/runtime/descriptors.h"
@@ -67,12 +66,9 @@ wire::Promotion await_promotion(const Handover& handover) {
 
 wire::Promotion stand_by(const Handover& handover) {
   const wire::Promotion reason = await_promotion(handover);
-  if (handover.threads != nullptr) {
-    const ScratchList<RenamedThread> renamed = handover.threads->revive();
-    // Better no session than one that waits for ever on a missing thread.
-    if (renamed.empty()) ::_exit(1);
-    rename_lock_owners(handover.map, renamed);
-  }
+  revive_main_thread();
+  // Better no session than one that waits for ever on a missing thread.
+  if (handover.threads != nullptr && !handover.threads->revive()) ::_exit(1);
   handover.timers.restore();
   return reason;
 }

@@ -1,7 +1,6 @@
 #include "worker/runtime/checkpoint/thread_layout.h"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <pthread.h>
 #include <unistd.h>
 
@@ -33,23 +32,6 @@ const pid_t* find_own_id() {
   return std::ranges::count(words, id) == 1 ? &*std::ranges::find(words, id) : nullptr;
 }
 
-void find_code_around(std::uintptr_t address, ThreadLayout& layout) {
-  layout.code_start = address;
-  ::dl_iterate_phdr(
-      [](dl_phdr_info* library, std::size_t /*size*/, void* context) {
-        auto& found = *static_cast<ThreadLayout*>(context);
-        for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
-          const std::uintptr_t start = library->dlpi_addr + segment.p_vaddr;
-          if (segment.p_type != PT_LOAD || found.code_start - start >= segment.p_memsz) continue;
-          found.code_start = start;
-          found.code_end = start + segment.p_memsz;
-          return 1;
-        }
-        return 0;
-      },
-      &layout);
-}
-
 }  // namespace
 
 std::optional<ThreadLayout> measure_thread_layout() {
@@ -75,7 +57,6 @@ std::optional<ThreadLayout> measure_thread_layout() {
     layout.rseq = *symbol<const std::ptrdiff_t>("__rseq_offset");
     layout.rseq_size = std::max(*size, kSmallestRseqArea);
   }
-  find_code_around(reinterpret_cast<std::uintptr_t>(symbol<void>("pthread_rwlock_wrlock")), layout);
   return layout;
 }
 

@@ -16,10 +16,6 @@ struct ThreadLayout {
   std::size_t robust_list_size = 0;
   std::ptrdiff_t rseq = 0;
   std::uint32_t rseq_size = 0;  // 0 if glibc registers none.
-
-  // glibc's own machine code.
-  std::uintptr_t code_start = 0;
-  std::uintptr_t code_end = 0;
 };
 
 // Empty where threads cannot be kept: with another C library, or with shadow stacks. Call it before

@@ -1,5 +1,6 @@
 #include "worker/runtime/checkpoint/threads.h"
 
+#include <dlfcn.h>
 #include <linux/futex.h>
 #include <sched.h>
 #include <sys/stat.h>
@@ -13,7 +14,9 @@
 #include <utility>
 
 #include "sys/clock.h"
+#include "wire/thread_ids.h"
 #include "worker/runtime/checkpoint/machine.h"
+#include "worker/runtime/checkpoint/scratch.h"
 #include "worker/runtime/checkpoint/thread_layout.h"
 
 namespace stepbox::worker {
@@ -31,8 +34,6 @@ constexpr std::uint64_t kParkSignalSet = std::uint64_t{1} << (kParkSignal - 1);
 constexpr sys::Duration kPatience = 400ms;
 constexpr sys::Duration kPatienceAfterFailure = 50ms;
 constexpr sys::Duration kLongestParking = 3s;
-// How long a thread may put parking off because it seems to be taking a lock.
-constexpr sys::Duration kLockGrace = 100ms;
 constexpr sys::Duration kLongestRevival = 1s;
 
 // On the stack of its thread's handler, so there is no bound on their number.
@@ -60,6 +61,9 @@ using Word = std::atomic<std::uint32_t>;
 
 struct {
   std::optional<ThreadLayout> layout;
+  ThreadIds* shim = nullptr;
+  // Of the shim's record of a thread's id, from the thread pointer.
+  std::ptrdiff_t kernel_id = 0;
   void (*glibc_handler)(int, siginfo_t*, void*) = nullptr;
   bool failed_last_time = false;
 
@@ -70,7 +74,6 @@ struct {
   Word parked = 0;
   Word expected = 0;
   std::atomic<Parked*> first = nullptr;
-  std::atomic<bool> spares_lock_takers = false;
   std::atomic<bool> met_foreign_thread = false;
 } parking;
 
@@ -98,14 +101,9 @@ void wait_briefly(Word& word, std::uint32_t value) {
   }
 }
 
-// An id in a lock can be corrected later (lock_owners.h), but not one that is on its way there.
-[[gnu::always_inline]] inline bool may_be_taking_lock(const ucontext_t& context, pid_t id) {
-  const std::uintptr_t at = machine::program_counter(context);
-  if (at < parking.layout->code_start || at >= parking.layout->code_end) return false;
-  for (const auto value : machine::general_registers(context)) {
-    if (static_cast<pid_t>(value) == id) return true;
-  }
-  return false;
+[[gnu::always_inline]] inline pid_t kernel_id_at(char* thread_pointer) {
+  const pid_t id = *field(thread_pointer, parking.kernel_id);
+  return id != 0 ? id : *field(thread_pointer, parking.layout->id);
 }
 
 [[gnu::always_inline]] inline void park(std::uint32_t round, siginfo_t* info, ucontext_t* context) {
@@ -115,15 +113,13 @@ void wait_briefly(Word& word, std::uint32_t value) {
   self.context = context;
   self.thread_pointer = machine::thread_pointer();
   self.activity = machine::activity_of(*context);
-  const auto id = static_cast<pid_t>(raw_call(SYS_gettid));
-  if (*field(self.thread_pointer, parking.layout->id) != id) {
+  if (kernel_id_at(self.thread_pointer) != raw_call(SYS_gettid)) {
     parking.met_foreign_thread = true;  // Made by a bare clone, so its needs are unknown.
     return;
   }
   // A thread that returns here is signalled again, a little further on.
   if (self.activity == Activity::kRunning &&
-      (machine::has_registers_that_a_new_thread_lacks(*context) ||
-       (parking.spares_lock_takers && may_be_taking_lock(*context, id)))) {
+      machine::has_registers_that_a_new_thread_lacks(*context)) {
     return;
   }
   raw_call(SYS_prctl, PR_GET_NAME, address(self.name.data()));
@@ -203,7 +199,6 @@ bool gather_threads() {
     if (std::exchange(before, parked) != parked) since_arrival = {};
     const sys::Duration waited = since_arrival.so_far();
     if (waited > patience || sys::Clock::now() - start > kLongestParking) return false;
-    parking.spares_lock_takers = waited < std::min(kLockGrace, patience / 2);
     parking.expected = static_cast<std::uint32_t>(*others);
     if (!is_park_signal_pending()) {
       for (std::uint64_t sent = parked; sent < *others && parking.parked < *others; ++sent) {
@@ -264,6 +259,7 @@ void release_threads() {
     field(self.thread_pointer, layout.rseq)[1] = kRegistrationFailed;  // Its cpu_id.
   }
   raw_call(SYS_prctl, PR_SET_NAME, address(self.name.data()));
+  parking.shim->watch_for_end();
   wait_for_release(self.round);
   --parking.inside;
   machine::return_from_signal(self.info, self.context);
@@ -279,7 +275,18 @@ bool all_parked(Test test) {
 
 }  // namespace
 
-bool prepare_to_keep_threads() { return (parking.layout = measure_thread_layout()).has_value(); }
+bool prepare_to_keep_threads() {
+  parking.shim = static_cast<ThreadIds*>(::dlsym(RTLD_DEFAULT, "stepbox_thread_ids"));
+  if (parking.shim == nullptr || !(parking.layout = measure_thread_layout())) return false;
+  char* const self = machine::thread_pointer();
+  const std::ptrdiff_t from_handle = address(self) - static_cast<long>(::pthread_self());
+  parking.shim->id_offset = from_handle + parking.layout->id;
+  if (parking.layout->robust_list_size > 0) {
+    parking.shim->robust_list_offset = from_handle + parking.layout->robust_list;
+  }
+  parking.kernel_id = address(parking.shim->kernel_id_of(::pthread_self())) - address(self);
+  return true;
+}
 
 std::optional<std::uint64_t> count_other_threads() {
   // The folder has a link for each thread, and two of its own.
@@ -290,7 +297,7 @@ std::optional<std::uint64_t> count_other_threads() {
 
 pid_t kernel_id_of(pthread_t thread) {
   const auto distance = static_cast<std::ptrdiff_t>(thread - ::pthread_self());
-  return *field(machine::thread_pointer(), distance + parking.layout->id);
+  return kernel_id_at(machine::thread_pointer() + distance);
 }
 
 ParkedThreads::ParkedThreads(bool others) {
@@ -323,41 +330,65 @@ bool ParkedThreads::were_all_asleep() const {
          all_parked([](Activity activity) { return activity == Activity::kAsleep; });
 }
 
-pid_t ParkedThreads::fork(int exit_signal) {
+pid_t fork_unnoticed(int exit_signal) {
   const long child = raw_call(SYS_clone, exit_signal);
   if (child < 0) errno = static_cast<int>(-child);
-  if (child != 0) return child < 0 ? -1 : static_cast<pid_t>(child);
-  char* const self = machine::thread_pointer();
-  const long id = raw_call(SYS_set_tid_address, address(self + parking.layout->end_marker));
-  old_main_id_ = std::exchange(*field(self, parking.layout->id), static_cast<pid_t>(id));
-  register_robust_list(self);
-  return 0;
+  return child < 0 ? -1 : static_cast<pid_t>(child);
 }
 
-ScratchList<RenamedThread> ParkedThreads::revive() {
+pid_t fork_keeping_id() {
+  if (!parking.layout) return ::fork();
+  pid_t* const id = field(machine::thread_pointer(), parking.layout->id);
+  const pid_t old_id = *id;
+  const pid_t child = ::fork();
+  if (child == 0) *id = old_id;
+  return child;
+}
+
+void revive_main_thread() {
+  if (!parking.layout) return;
+  static pid_t kept = 0;
+  char* const self = machine::thread_pointer();
+  *field(self, parking.kernel_id) =
+      static_cast<pid_t>(raw_call(SYS_set_tid_address, address(self + parking.layout->end_marker)));
+  register_robust_list(self);
+  kept = *field(self, parking.layout->id);
+  parking.shim->kept = &kept;
+  parking.shim->kept_count = 1;
+}
+
+bool ParkedThreads::revive() const {
   constexpr int kFlags = CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD |
                          CLONE_SYSVSEM | CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
+  // Never destroyed, since a thread may be reading it as the process exits.
+  static union Kept {
+    ScratchList<pid_t> ids{};
+    ~Kept() {}  // NOLINT(modernize-use-equals-default): that would be deleted.
+  } list;
+  ScratchList<pid_t>& kept = list.ids;
+  kept.clear();
+  const auto keep_id = [&](char* pointer) { kept.push_back(*field(pointer, parking.layout->id)); };
+  keep_id(machine::thread_pointer());
   // A new thread takes this mask, and must handle no signal on its small first stack.
   const std::uint64_t all = UINT64_MAX;
   std::uint64_t previous = 0;
   raw_call(SYS_rt_sigprocmask, SIG_SETMASK, address(&all), address(&previous), sizeof all);
-  ScratchList<RenamedThread> renamed;
-  renamed.push_back({old_main_id_, ::getpid()});
   for (Parked* thread = parking.first; thread != nullptr; thread = thread->next) {
-    pid_t* const id = field(thread->thread_pointer, parking.layout->id);
-    const pid_t old_id = *id;
+    char* const pointer = thread->thread_pointer;
+    keep_id(pointer);
     const sys::Instant deadline = sys::Clock::now() + kLongestRevival;
     // The threads of the worker that was killed may still count against a limit of the machine.
     while (::clone(run_revived, thread->first_stack.data() + thread->first_stack.size(), kFlags,
-                   thread, id, thread->thread_pointer,
-                   field(thread->thread_pointer, parking.layout->end_marker)) < 0) {
-      if (sys::Clock::now() > deadline) return {};
+                   thread, field(pointer, parking.kernel_id), pointer,
+                   field(pointer, parking.layout->end_marker)) < 0) {
+      if (sys::Clock::now() > deadline) return false;
       wait_briefly(parking.round, parking.round);
     }
-    renamed.push_back({old_id, *id});
   }
+  parking.shim->kept = kept.begin();
+  parking.shim->kept_count = kept.size();
   raw_call(SYS_rt_sigprocmask, SIG_SETMASK, address(&previous), 0, sizeof previous);
-  return renamed;
+  return true;
 }
 
 }  // namespace stepbox::worker
