@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "sys/process.h"
+
 namespace stepbox::host {
 namespace {
 
@@ -65,9 +67,11 @@ void DiskMeter::start_walk_if_due() {
 void DiskMeter::walk_for(sys::Duration slice, std::uint64_t enough) {
   const sys::Instant start = sys::Clock::now();
   for (sys::Instant now = start; walk_ && now - start < slice;) {
+    // In CPU time, or on a crowded machine even an empty folder would seem costly to walk.
+    const sys::Duration before = sys::thread_cpu_time();
     const auto total = walk_->advance(kSlice);
-    const sys::Instant before = std::exchange(now, sys::Clock::now());
-    walk_cost_ += now - before;
+    walk_cost_ += sys::thread_cpu_time() - before;
+    now = sys::Clock::now();
     if (!total && walk_->counted() <= enough) continue;
     size_ = total.value_or(walk_->counted());
     size_is_partial_ = !total;
