@@ -108,7 +108,8 @@ class Sandbox:
         )
         session = self._stack.enter_context(self._pools[key].session(policy=policy, **options))
         session.run(PRELUDE).raise_for_error()
-        if os.environ.get("SECURITY") == "after-rollback" and self.kernel.has_listener:
+        can_roll_back = self.kernel.has_listener and options.get("rollback", True)
+        if os.environ.get("SECURITY") == "after-rollback" and can_roll_back:
             _roll_back_with_a_thread(session)
         return session
 
