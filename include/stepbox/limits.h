@@ -27,6 +27,8 @@ struct Limits {
   std::optional<std::uint64_t> threads = 64;
   // Child processes, where the policy grants them.
   std::optional<std::uint64_t> processes = 32;
+  // Held at once. A step cannot change it.
+  std::optional<std::uint64_t> checkpoints = 32;
 };
 
 // The largest step, in bytes of UTF-8.

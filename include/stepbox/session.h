@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "stepbox/checkpoint.h"
 #include "stepbox/export.h"
 #include "stepbox/policy.h"
 #include "stepbox/result.h"
@@ -74,6 +75,13 @@ class STEPBOX_API Session {
   void set_tools(Tools tools);
   // A second session with a copy of the variables. The two share workspace, tools and trust.
   Session fork();
+
+  // Of the memory, the threads and the whole workspace. One more than Limits::checkpoints is
+  // std::invalid_argument.
+  [[nodiscard]] Checkpoint checkpoint();
+  // Makes this session as it was then, with the tools that it had. Returns the warnings for what
+  // could not come back, which the next result has too. Both throw StepError if they fail.
+  std::vector<std::string> restore(const Checkpoint& checkpoint);
 
   // These three take no turn, so a tool may use them, and never leave the workspace. They throw
   // std::invalid_argument for a path that is absolute or has "..", and

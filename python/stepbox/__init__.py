@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from stepbox import events as events
     from stepbox._host.async_session import AsyncSession as AsyncSession
     from stepbox._host.check import check as check
+    from stepbox._host.checkpoints import Checkpoint as Checkpoint
     from stepbox._host.connect import connect as connect
     from stepbox._host.judging.judge import judge as judge
     from stepbox._host.observe.subscriptions import subscribe as subscribe
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "_host.async_session": "AsyncSession",
     "_host.check": "check",
+    "_host.checkpoints": "Checkpoint",
     "_host.connect": "connect",
     "_host.judging.judge": "judge",
     "_host.observe.subscriptions": "subscribe",

@@ -101,8 +101,8 @@ fs::path find_package(const fs::path& runtime) {
 }  // namespace
 
 Limits overlay(Limits limits, const StepLimits& step) {
-  static_assert(sizeof(Limits) == 14 * sizeof limits.memory,
-                "add the field here and to StepLimits");
+  static_assert(sizeof(Limits) == 15 * sizeof limits.memory,
+                "add the field here and to StepLimits, unless it is the session's own");
   set("timeout", limits.timeout, step.timeout);
   set("total_timeout", limits.total_timeout, step.total_timeout);
   set("cpu_time", limits.cpu_time, step.cpu_time);

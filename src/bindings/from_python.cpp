@@ -28,6 +28,7 @@ void for_each_limit(Limits& limits, Visit visit) {
   visit("tool_calls", limits.tool_calls);
   visit("threads", limits.threads);
   visit("processes", limits.processes);
+  visit("checkpoints", limits.checkpoints);
 }
 
 template <class T>

@@ -128,6 +128,14 @@ nb::object fork_session(const Session& session, Arguments... arguments) {
   return nb::cast(Session{std::get<0>(std::move(result))});
 }
 
+// For a method that gives a plain value, or an error.
+template <auto Method, class... Arguments>
+nb::object value_or_error(const Session& session, Arguments... arguments) {
+  auto result = without_gil([&] { return (*session.engine.*Method)(arguments...); });
+  if (const auto* error = std::get_if<Error>(&result)) return to_python(*error);
+  return nb::cast(std::get<0>(std::move(result)));
+}
+
 // For a method that gives an optional record.
 template <auto Method>
 nb::object fetch(const Session& session) {
@@ -211,6 +219,12 @@ void bind_session(nb::module_& module) {
       .def("close", &call<&host::Session::close>)
       .def("fork", &fork_session<&host::Session::fork, bool>, "disposable"_a = false)
       .def("fork_to_read", &fork_session<&host::Session::fork_to_read>)
+      .def("checkpoint", &value_or_error<&host::Session::checkpoint>)
+      .def("restore", &value_or_error<&host::Session::restore, host::CheckpointId>)
+      .def("discard",
+           [](const Session& session, host::CheckpointId id) {
+             without_gil([&] { session.engine->discard(id); });
+           })
       .def("continue_from",
            [](const Session& session, std::uint32_t step,
               const std::map<std::uint32_t, std::string>& sources,

@@ -5,8 +5,10 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <sys/stat.h>
 
 #include "shim/next.h"
+#include "wire/socket_label.h"
 
 EXPORTED FailureListener stepbox_failure_listener;
 
@@ -102,7 +104,6 @@ WRAP(lchown, status, "owner", PATH(a))
 WRAP(fchown, status, "owner", AT(a, ""))
 
 WRAP(socket, status, making_socket(a, b, c), NO_FILE)
-WRAP(socketpair, status, "socket", NO_FILE)
 WRAP(bind, status, "socket", NO_FILE)
 WRAP(listen, status, "socket", NO_FILE)
 
@@ -121,3 +122,17 @@ WRAP(splice, status, "call", NO_FILE)
 WRAP(chroot, status, "privilege", NO_FILE)
 WRAP(unshare, status, "privilege", NO_FILE)
 // clang-format on
+
+FIND_IN_LIBC(socketpair)
+EXPORTED int socketpair(int family, int type, int protocol, int ends[2]) {
+  if (LIBC(socketpair)(family, type, protocol, ends) != 0) {
+    report_failure(&(struct FailedCall){.action = "socket"}, errno);
+    return -1;
+  }
+  for (int side = 0; side < 2; ++side) {
+    struct stat peer = {0};
+    fstat(ends[1 - side], &peer);
+    setsockopt(ends[side], SOL_SOCKET, STEPBOX_PEER_LABEL, &peer.st_ino, sizeof peer.st_ino);
+  }
+  return 0;
+}

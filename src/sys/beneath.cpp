@@ -3,6 +3,7 @@
 #include <sys/random.h>
 
 #include "sys/file_status.h"
+#include "sys/lookup_faults.h"
 
 namespace stepbox::sys {
 
@@ -18,11 +19,11 @@ std::string join(std::string_view folder, std::string_view name) {
 }
 
 Fd find_folder(int root, std::string_view path) {
-  constexpr int kFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-  if (path.empty()) return Fd(::fcntl(root, F_DUPFD_CLOEXEC, 0));
+  constexpr int kFlags = O_PATH | O_DIRECTORY | O_NOFOLLOW;
+  if (path.empty()) return Fd(LookupFaults::note(::fcntl(root, F_DUPFD_CLOEXEC, 0)));
   for (Fd folder;;) {
     const std::string name(path.substr(0, path.find('/')));
-    folder = Fd(::openat(folder ? folder.get() : root, name.c_str(), kFlags));
+    folder = look_up(folder ? folder.get() : root, name.c_str(), kFlags);
     if (!folder || name.size() == path.size()) return folder;
     path.remove_prefix(name.size() + 1);
   }
@@ -31,7 +32,7 @@ Fd find_folder(int root, std::string_view path) {
 Fd find_entry(int root, const std::string& path) {
   const Fd folder = find_folder(root, parent_of(path));
   if (!folder) return {};
-  return Fd(::openat(folder.get(), name_of(path), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  return look_up(folder.get(), name_of(path), O_PATH | O_NOFOLLOW);
 }
 
 Fd open_regular(int handle, int access) {

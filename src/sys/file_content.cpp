@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 #include <vector>
 
 #include "sys/fd.h"
@@ -35,6 +36,35 @@ bool read_padded(int fd, std::span<char> buffer, std::uint64_t offset) {
   const std::int64_t count = read_at(fd, buffer, offset);
   if (count >= 0) std::ranges::fill(buffer.subspan(static_cast<std::size_t>(count)), 0);
   return count >= 0;
+}
+
+// Gives `visit` each chunk of `source` that `target` does not have too, until it returns false.
+template <class Visit>
+bool for_each_difference(int source, int target, std::uint64_t size,
+                         const std::atomic<bool>* cancelled, Visit visit) {
+  std::vector<char> ours(std::min(size, kChunk));
+  std::vector<char> theirs(ours.size());
+  Extent in_source;
+  Extent in_target;
+  for (std::uint64_t offset = 0; offset < size;) {
+    if (cancelled != nullptr && *cancelled) {
+      errno = ECANCELED;
+      return false;
+    }
+    if (in_source.end <= offset) in_source = next_extent(source, offset, size);
+    if (in_target.end <= offset) in_target = next_extent(target, offset, size);
+    const Extent& first = in_source.start <= in_target.start ? in_source : in_target;
+    offset = std::max(offset, first.start);
+    const std::size_t count = std::min(kChunk, first.end - offset);
+    const bool target_has_data = in_target.start < offset + count;
+    if (!read_padded(source, {ours.data(), count}, offset)) return false;
+    if (target_has_data && !read_padded(target, {theirs.data(), count}, offset)) return false;
+    const bool is_equal =
+        count == 0 || (target_has_data && std::memcmp(ours.data(), theirs.data(), count) == 0);
+    if (!is_equal && !visit(std::string_view(ours.data(), count), offset)) return false;
+    offset += count;
+  }
+  return true;
 }
 
 }  // namespace
@@ -71,26 +101,36 @@ bool copy_content(int source, int target, const std::atomic<bool>* cancelled) {
   if (present->size != size && ::ftruncate(target, static_cast<off_t>(size)) != 0) return false;
   if (size == 0 || ::ioctl(target, kReflink, source) == 0) return true;
 
-  std::vector<char> ours(std::min(size, kChunk));
-  std::vector<char> theirs(ours.size());
-  Extent in_source;
-  Extent in_target;
-  for (std::uint64_t offset = 0; offset < size;) {
-    if (cancelled != nullptr && *cancelled) {
-      errno = ECANCELED;
-      return false;
+  return for_each_difference(source, target, size, cancelled,
+                             [&](std::string_view bytes, std::uint64_t offset) {
+                               return write_at(target, bytes, offset);
+                             });
+}
+
+bool has_same_content(int one, int other) {
+  const auto first = status_of(one);
+  const auto second = status_of(other);
+  return first && second && first->size == second->size &&
+         for_each_difference(one, other, first->size, nullptr,
+                             [](std::string_view, std::uint64_t) { return false; });
+}
+
+bool reserve_for_copy(int source, int target) {
+  const auto wanted = status_of(source);
+  const auto present = status_of(target);
+  if (!wanted || !present) return false;
+  if (wanted->size <= present->size && present->space == present->size) return true;
+  for (Extent extent; extent.end < wanted->size;) {
+    extent = next_extent(source, extent.end, wanted->size);
+    if (extent.start == extent.end ||
+        ::fallocate(target, FALLOC_FL_KEEP_SIZE, static_cast<off_t>(extent.start),
+                    static_cast<off_t>(extent.end - extent.start)) == 0) {
+      continue;
     }
-    if (in_source.end <= offset) in_source = next_extent(source, offset, size);
-    if (in_target.end <= offset) in_target = next_extent(target, offset, size);
-    const Extent& first = in_source.start <= in_target.start ? in_source : in_target;
-    offset = std::max(offset, first.start);
-    const std::size_t count = std::min(kChunk, first.end - offset);
-    const bool target_has_data = in_target.start < offset + count;
-    if (!read_padded(source, {ours.data(), count}, offset)) return false;
-    if (target_has_data && !read_padded(target, {theirs.data(), count}, offset)) return false;
-    const bool is_equal = target_has_data && std::memcmp(ours.data(), theirs.data(), count) == 0;
-    if (!is_equal && !write_at(target, {ours.data(), count}, offset)) return false;
-    offset += count;
+    if (errno == EOPNOTSUPP) return true;
+    // Gives back what was claimed beyond the end.
+    std::ignore = ::ftruncate(target, static_cast<off_t>(present->size));
+    return false;
   }
   return true;
 }

@@ -10,6 +10,8 @@
 #include <ctime>
 #include <thread>
 
+#include "sys/lookup_faults.h"
+
 namespace stepbox::sys {
 namespace {
 
@@ -27,7 +29,8 @@ bool counts_whole_seconds(std::int64_t time) { return time % kSecond == 0; }
 
 std::optional<FileStatus> status_at(int folder, const char* name, int flags) {
   struct statx facts{};
-  if (::statx(folder, name, flags, STATX_BASIC_STATS | STATX_BTIME, &facts) != 0) return {};
+  constexpr unsigned kWanted = STATX_BASIC_STATS | STATX_BTIME;
+  if (LookupFaults::note(::statx(folder, name, flags, kWanted, &facts)) != 0) return {};
   return FileStatus{
       .id = {makedev(facts.stx_dev_major, facts.stx_dev_minor), facts.stx_ino,
              (facts.stx_mask & STATX_BTIME) != 0 ? nanoseconds(facts.stx_btime) : 0},
@@ -42,9 +45,14 @@ std::optional<FileStatus> status_at(int folder, const char* name, int flags) {
   };
 }
 
+Fd look_up(int folder, const char* name, int flags) {
+  return Fd(LookupFaults::note(::openat(folder, name, flags | O_CLOEXEC)));
+}
+
 std::string read_link(int folder, const char* name) {
   std::array<char, PATH_MAX> target;
   const ssize_t size = ::readlinkat(folder, name, target.data(), target.size());
+  if (size < 0 && errno != EINVAL) LookupFaults::note(size);
   return {target.data(), static_cast<std::size_t>(std::max<ssize_t>(size, 0))};
 }
 

@@ -62,6 +62,9 @@ inline std::optional<FileStatus> status_of(const Fd& fd) {
   return fd ? status_of(fd.get()) : std::nullopt;
 }
 
+// openat, with its faults counted (sys/lookup_faults.h).
+Fd look_up(int folder, const char* name, int flags);
+
 // Empty if it is no link.
 std::string read_link(int folder, const char* name);
 

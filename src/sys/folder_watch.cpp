@@ -48,6 +48,7 @@ struct FolderWatch::Queue {
     std::array<char, 16'384> buffer;
     for (int reads = 0; reads < kMaxReads; ++reads) {
       const ssize_t size = ::read(inotify.get(), buffer.data(), buffer.size());
+      if (size < 0 && errno != EAGAIN && inotify) break;
       if (size <= 0) return;
       for (const char* at = buffer.data(); at < buffer.data() + size;) {
         inotify_event event;

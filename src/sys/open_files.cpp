@@ -37,7 +37,7 @@ std::optional<OpenDescriptor> describe(pid_t pid, int folder, const char* name) 
   strip_deleted(descriptor.path);
   const auto info = read_small_file(proc_path(pid, std::string("fdinfo/") + name));
   const char* label = std::strstr(info.data(), "flags:");
-  if (label == nullptr) return {};
+  if (label == nullptr) return errno = EIO, std::nullopt;
   const long flags = std::strtol(label + std::strlen("flags:"), nullptr, 8);
   descriptor.writes = (flags & O_ACCMODE) != O_RDONLY;
   descriptor.appends = (flags & O_APPEND) != 0;
@@ -122,21 +122,11 @@ std::optional<std::vector<FileMapping>> list_data_mappings(pid_t pid) {
     if ((mapping->protection & PROT_EXEC) != 0) programs.insert(mapping->inode);
     mappings.push_back(std::move(*mapping));
   }
+  if (std::ferror(maps) != 0) return {};
   std::erase_if(mappings, [&](const FileMapping& mapping) {
     return !mapping.is_shared && programs.contains(mapping.inode);
   });
   return mappings;
-}
-
-std::uint64_t count_descriptors(pid_t pid) {
-  const std::string path = proc_path(pid, "fd");
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) return 0;
-  // From Linux 6.2 the folder's size is the count.
-  auto count = static_cast<std::uint64_t>(status.st_size);
-  if (count > 0) return count;
-  for_each_name(path, [&](const char* /*name*/) { ++count; });
-  return count;
 }
 
 std::uint64_t count_non_data_pages(pid_t pid) {

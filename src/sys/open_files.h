@@ -43,9 +43,8 @@ std::optional<std::vector<FileMapping>> list_data_mappings(pid_t pid);
 // "/proc/PID/fd/NUMBER".
 std::string descriptor_path(pid_t pid, int number);
 
-// These two are quick, and give 0 if the process has gone.
-std::uint64_t count_descriptors(pid_t pid);
 // The pages that are not private and writable. Mapping a file changes it, and allocating does not.
+// It is quick, and 0 if the process cannot be read.
 std::uint64_t count_non_data_pages(pid_t pid);
 
 // What the kernel may hold for the pipes and sockets of these processes. It does not tell another

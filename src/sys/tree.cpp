@@ -12,6 +12,7 @@
 #include <set>
 
 #include "sys/file_status.h"
+#include "sys/lookup_faults.h"
 
 namespace stepbox::sys {
 namespace {
@@ -153,14 +154,15 @@ std::uint64_t space_of(const struct stat& status) {
 }  // namespace
 
 Fd open_for_listing(int parent, const char* name) {
-  Fd folder(::openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  Fd folder = look_up(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW);
   return !folder && errno == EACCES ? open_unlistable(parent, name) : std::move(folder);
 }
 
 bool for_each_name(int folder, const std::function<void(const char*)>& visit) {
   alignas(dirent64) std::array<char, 8192> buffer;
   for (;;) {
-    const long size = ::syscall(SYS_getdents64, folder, buffer.data(), buffer.size());
+    const long size =
+        LookupFaults::note(::syscall(SYS_getdents64, folder, buffer.data(), buffer.size()));
     if (size <= 0) return size == 0;
     for (const char* at = buffer.data(); at < buffer.data() + size;) {
       const char* name = at + offsetof(dirent64, d_name);

@@ -41,7 +41,14 @@ struct ExitReport {
 // Reaps the children that have ended and reports each on kExitReportFd. Safe in a signal handler.
 void report_exits() noexcept;
 
-enum class Promotion : std::uint8_t { kRollback, kFork };
+enum class Promotion : std::uint8_t {
+  kRollback,
+  kFork,
+  kRestore,
+  // No promotion: it is to fork another standby like itself, and stay. In place of a link, it gets
+  // the socket for the notices of both.
+  kCopy,
+};
 
 template <>
 inline constexpr Confinement kLastOf<Confinement> = Confinement::kOff;

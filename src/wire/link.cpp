@@ -2,8 +2,6 @@
 
 #include <array>
 
-#include "sys/packets.h"
-
 namespace stepbox::wire {
 
 bool send_link(int socket, std::span<const std::byte> message, const LinkEnds& link) {
@@ -16,8 +14,7 @@ bool send_link(int socket, const LinkEnds& link) {
   return send_link(socket, std::array<std::byte, 1>{}, link);
 }
 
-std::optional<LinkEnds> receive_link(int socket, std::span<std::byte> message) {
-  sys::Packet packet = sys::receive_packet(socket, message, 4);
+std::optional<LinkEnds> link_in(sys::Packet packet) {
   auto& [channel, control, output, error] = packet.fds;
   if (packet.size <= 0 || !error) return std::nullopt;
   return LinkEnds{std::move(channel), std::move(control), std::move(output), std::move(error)};
@@ -25,7 +22,7 @@ std::optional<LinkEnds> receive_link(int socket, std::span<std::byte> message) {
 
 std::optional<LinkEnds> receive_link(int socket) {
   std::array<std::byte, 1> filler{};
-  return receive_link(socket, filler);
+  return link_in(sys::receive_packet(socket, filler, 4));
 }
 
 Link::Link() {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "sys/fd.h"
+#include "sys/packets.h"
 
 namespace stepbox::wire {
 
@@ -30,8 +30,9 @@ struct Link {
 bool send_link(int socket, std::span<const std::byte> message, const LinkEnds& link);
 bool send_link(int socket, const LinkEnds& link);
 
-// Waits for one. Empty once the peer has gone, or if a descriptor is missing. Does not allocate.
-std::optional<LinkEnds> receive_link(int socket, std::span<std::byte> message);
+// Empty once the peer has gone, or if a descriptor is missing. Neither allocates.
+std::optional<LinkEnds> link_in(sys::Packet packet);
+// Waits for one.
 std::optional<LinkEnds> receive_link(int socket);
 
 }  // namespace stepbox::wire

@@ -120,8 +120,10 @@ struct Call {
 
 // Answered by notices, not by Done.
 using Checkpoint = Bare<FrameType::kCheckpoint>;
-// As the body of a Checkpoint: the copy is to have none of the other threads.
+// As the body of a Checkpoint: the copy is to have none of the other threads; or it may be kept for
+// long, so the worker is to go on sharing its pages.
 inline constexpr std::string_view kMainThreadOnly = "main thread";
+inline constexpr std::string_view kSharedPages = "shared pages";
 
 // The body is the encoded tuple (args, kwargs).
 struct ToolCall {
@@ -226,6 +228,8 @@ struct Done {
   bool is_final_answer = false;
   // The step defined functions or classes, so later tracebacks may need its source.
   bool keeps_source = false;
+  // The earlier steps of which no code is left.
+  std::vector<std::uint32_t> released_sources;
   std::optional<std::uint64_t> operations;
   // The numbers of the host's objects that the code no longer holds.
   std::vector<std::uint64_t> released_handles;
@@ -235,8 +239,8 @@ struct Done {
   std::uint64_t serial = 0;
 
   auto fields() {
-    return std::tie(failure, is_final_answer, keeps_source, operations, released_handles, warnings,
-                    findings, serial);
+    return std::tie(failure, is_final_answer, keeps_source, released_sources, operations,
+                    released_handles, warnings, findings, serial);
   }
 };
 

@@ -20,11 +20,15 @@ enum class NoticeKind : std::uint32_t {
   // number of threads that the copy lacks, and `operations` the copy's pid.
   kForked,
   // From the standby, with the socket for its promotion. The kernel adds its pid. `detail` has the
-  // bits of StandbyTrait, and `amount` is the number of threads that it will start. The frames name
-  // its sockets and pipes.
+  // bits of StandbyTrait, and `amount` is the number of threads that it will start. `operations` is
+  // a digest of the files that it has open or mapped. The frames name the sockets and pipes that it
+  // shares with the worker.
   kParked,
-  // From the worker in a checkpoint, with a socket on which to send it its own /proc/PID/maps.
+  // In a checkpoint, each with a socket for the answer: the worker's /proc/PID/maps; its fdinfo for
+  // the descriptor `detail`; and, with two pipes more, that tee(2) be called on them.
   kNeedsMemoryMap,
+  kNeedsDescriptorInfo,
+  kNeedsPipeCopy,
 };
 
 inline constexpr std::uint32_t kThreadsNotParked = 1 << 16;
@@ -35,6 +39,10 @@ enum StandbyTrait : std::uint32_t {
   kSharesWakeUps = 2,
   // Some anonymous memory is still the worker's too.
   kSharesMemory = 4,
+  // An epoll or the like is still the worker's too, or lacks a registration.
+  kLacksEventSources = 8,
+  // A thread runs, or waits for a clock or a descriptor.
+  kHasWakingThreads = 16,
 };
 
 struct NoticeFrame {

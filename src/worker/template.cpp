@@ -96,7 +96,7 @@ void run_trial_step(Session& session) {
 void warm_up() {
   constexpr int kRunsUntilSpecialised = 10;
   for (int run = 0; run < kRunsUntilSpecialised; ++run) {
-    guest_function("startup", "reseed")();
+    guest_function("compat.seeds", "renew")();
     run_trial_step(Session::current());
   }
   warm_up_scripts(Session::current());
@@ -165,7 +165,7 @@ void volunteer_for_oom_kill() {
   install_link(std::move(link));
   if (state.has_processes) unlink_forked_children();
   PyOS_AfterFork_Child();
-  guest_function("startup", "reseed")();
+  guest_function("compat.seeds", "renew")();
   sys::Fd pidfd = sys::open_pidfd(::getpid());
   if (!pidfd) sys::fail("open a pidfd");
   confine::Prepared prepared = confine::prepare_worker(plan);

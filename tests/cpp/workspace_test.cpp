@@ -143,16 +143,40 @@ class Files : public testing::Test {
       std::mt19937 random(seed);
       if (random() % 4 == 0) change_at_random(root_, random);
       const Picture before = picture_of(root_);
-      files.begin({}, false);
+      files.begin({});
       for (auto count = random() % 12; count > 0; --count) change_at_random(root_, random);
       if (random() % 2 == 0) {
         files.end();
         if (random() % 2 == 0) files.save_in_pause({});
         continue;
       }
-      ASSERT_EQ(files.restore(0, true).failures, Failures{}) << seed;
+      ASSERT_EQ(files.restore({}).failures, Failures{}) << seed;
       ASSERT_EQ(picture_of(root_), before) << seed;
       ASSERT_EQ(files.end().count, 0U) << seed;
+    }
+  }
+
+  void check_kept_moments(FileIndex::Capacity capacity, unsigned turns) {
+    WorkspaceRollback files(track(capacity), make_folder(), 64 * kMiB);
+    std::map<std::uint64_t, Picture> kept;
+    for (unsigned seed = 1; seed <= turns; ++seed) {
+      std::mt19937 random(seed);
+      for (auto count = random() % 6; count > 0; --count) change_at_random(root_, random);
+      if (kept.empty() || (kept.size() < 6 && random() % 3 == 0)) {
+        files->save(false);
+        files->keep(seed);
+        kept[seed] = picture_of(root_);
+        continue;
+      }
+      const auto one = std::next(kept.begin(), static_cast<std::ptrdiff_t>(random() % kept.size()));
+      if (random() % 4 == 0) {
+        files->discard(one->first);
+        kept.erase(one);
+        continue;
+      }
+      ASSERT_EQ(files->restore_kept(one->first, {.spares_others = false}).failures, Failures{})
+          << seed;
+      ASSERT_EQ(picture_of(root_), one->second) << seed;
     }
   }
 
@@ -172,7 +196,7 @@ TEST_F(Files, AWriteThroughALinkThatHasGoneIsSavedAndUndone) {
   for (int i = 0; i < 300; ++i) fill(root_ / std::to_string(i), "old");
   SessionFiles files = session(track(), RollbackScope::kAll);
   const auto write_unseen = [&](const std::string& text) {
-    files.begin({}, false);
+    files.begin({});
     fs::create_hard_link(root_ / "7", root_ / "link");
     fill(root_ / "link", text);
     fs::remove(root_ / "link");
@@ -180,14 +204,14 @@ TEST_F(Files, AWriteThroughALinkThatHasGoneIsSavedAndUndone) {
   write_unseen("new");
   files.end();
   write_unseen("bad");
-  files.restore(0, true);
+  files.restore({});
   EXPECT_EQ(content(root_ / "7"), "new");
 }
 
 TEST_F(Files, LostEventsAreMadeUpFor) {
   fill(root_ / "quiet", "old");
   SessionFiles files = session(track(), RollbackScope::kOpenFiles);
-  files.begin({}, false);
+  files.begin({});
   std::array streams{std::ofstream(root_ / "a"), std::ofstream(root_ / "b")};
   for (unsigned i = 0; i < 20'000; ++i) streams[i % 2] << 'x' << std::flush;
   fill(root_ / "quiet", "new");
@@ -201,7 +225,7 @@ TEST_F(Files, MoreFilesThanTheIndexHoldsAreRemoved) {
   fill(root_ / "old/file", "old");
   const Picture before = picture_of(root_);
   SessionFiles files = session(track({.entries = 20}), RollbackScope::kAll);
-  files.begin({}, false);
+  files.begin({});
   fs::path deep = root_;
   for (int i = 0; i < 100; ++i) {
     fill(root_ / std::to_string(i), "");
@@ -209,16 +233,16 @@ TEST_F(Files, MoreFilesThanTheIndexHoldsAreRemoved) {
     fs::create_directory(deep /= "d");
   }
   fs::remove(root_ / "old/file");
-  EXPECT_TRUE(files.restore(0, true).is_whole);
+  EXPECT_TRUE(files.restore({}).is_whole());
   EXPECT_EQ(picture_of(root_), before);
 }
 
 TEST_F(Files, FilesThatTheIndexNeverHeldAreNotTakenForNew) {
   for (int i = 0; i < 50; ++i) fill(root_ / std::to_string(i), "");
   SessionFiles files = session(track({.entries = 20}), RollbackScope::kAll);
-  files.begin({}, false);
+  files.begin({});
   for (int i = 0; i < 40; ++i) fs::remove(root_ / std::to_string(i));
-  EXPECT_TRUE(files.restore(0, true).was_too_many);
+  EXPECT_EQ(files.restore({}).extent, Moment::Extent::kTooMany);
   EXPECT_EQ(picture_of(root_).size(), 10U);
 }
 
@@ -227,14 +251,14 @@ TEST_F(Files, AFileTooLargeToCopyIsMovedBackOrNamed) {
     fill(root_ / name, std::string(kMiB, 'x'));
   }
   SessionFiles files = session(track(), RollbackScope::kAll, kMiB / 2);
-  files.begin({}, false);
+  files.begin({});
   fs::rename(root_ / "moved", root_ / "elsewhere");
   fill(root_ / "changed", "new");
   fill(root_ / "other", "other");
   fs::rename(root_ / "other", root_ / "replaced");
   const Failures expected{{"changed", NotRestored::kTooLarge},
                           {"replaced", NotRestored::kTooLarge}};
-  EXPECT_EQ(files.restore(0, true).failures, expected);
+  EXPECT_EQ(files.restore({}).failures, expected);
   EXPECT_EQ(fs::file_size(root_ / "moved"), kMiB);
   EXPECT_EQ(content(root_ / "replaced"), "other");
   EXPECT_EQ(picture_of(root_).size(), 3U);
@@ -244,10 +268,10 @@ TEST_F(Files, ADatabaseTooLargeToCopyKeepsItsJournal) {
   fill(root_ / "db", std::string(kMiB, 'x'));
   const sys::Fd database(::open((root_ / "db").c_str(), O_RDWR));
   SessionFiles files = session(track(), RollbackScope::kOpenFiles, kMiB / 2);
-  files.begin({::getpid(), ::getpid()}, false);
+  files.begin({::getpid(), 1});
   fill(root_ / "db-journal", "what would undo the write");
   ASSERT_TRUE(sys::write_at(database.get(), "y", 0));
-  const Restoration restoration = files.restore(::getpid(), true);
+  const Restoration restoration = files.restore({.resumes = true});
   EXPECT_EQ(restoration.failures.at("db"), NotRestored::kTooLarge);
   EXPECT_TRUE(restoration.revoked.contains("db"));
   EXPECT_TRUE(fs::exists(root_ / "db-journal"));
@@ -257,10 +281,10 @@ TEST_F(Files, HolesCostNothing) {
   const sys::Fd file(::open((root_ / "sparse").c_str(), O_RDWR | O_CREAT, 0600));
   constexpr std::uint64_t kFar = kMiB * kMiB / 4;
   ASSERT_TRUE(sys::write_at(file.get(), "end", kFar));
-  WorkspaceSnapshot snapshot(track(), make_folder(), kMiB);
-  snapshot.save();
+  WorkspaceRollback snapshot(track(), make_folder(), kMiB);
+  snapshot->save(false);
   ASSERT_TRUE(sys::write_at(file.get(), "bad", kFar) && sys::write_at(file.get(), "bad", kFar / 2));
-  EXPECT_EQ(snapshot.restore(), Failures{});
+  EXPECT_EQ(snapshot->restore({.spares_others = false}).failures, Failures{});
   std::string text(6, '?');
   sys::read_at(file.get(), std::span(text).first(3), kFar / 2);
   sys::read_at(file.get(), std::span(text).last(3), kFar);
@@ -273,29 +297,56 @@ TEST_F(Files, ASnapshotIsPutBackManyTimesAndItsCopiesGoWithIt) {
   fill(root_ / "file", "text");
   const Picture before = picture_of(root_);
   {
-    WorkspaceSnapshot snapshot(track(), make_folder(), kMiB);
-    snapshot.save();
+    WorkspaceRollback snapshot(track(), make_folder(), kMiB);
+    snapshot->save(false);
     for (int turn = 0; turn < 200; ++turn) {
       for (int i = 0; i < 8; ++i) change_at_random(root_, random);
-      ASSERT_EQ(snapshot.restore(), Failures{}) << turn;
+      ASSERT_EQ(snapshot->restore({.spares_others = false}).failures, Failures{}) << turn;
       ASSERT_EQ(picture_of(root_), before) << turn;
+      snapshot->save(false);
     }
     EXPECT_TRUE(fs::exists(base_ / "copies1"));
   }
   EXPECT_FALSE(fs::exists(base_ / "copies1"));
 }
 
+TEST_F(Files, KeptMomentsComeBackInAnyOrder) { check_kept_moments({}, 1500); }
+
+TEST_F(Files, KeptMomentsComeBackWithoutWatches) {
+  check_kept_moments({.watched_folders = 0}, 200);
+}
+
+TEST_F(Files, KeptMomentsShareWhatIsUnchangedAndFreeWhatIsTheirOwn) {
+  const auto copies = [&] {
+    return std::ranges::distance(fs::directory_iterator(base_ / "copies1"));
+  };
+  WorkspaceRollback files(track(), make_folder(), kMiB);
+  fill(root_ / "same", "text");
+  for (std::uint64_t number = 1; number <= 5; ++number) {
+    fill(root_ / "edited", std::to_string(number));
+    files->save(false);
+    files->keep(number);
+  }
+  EXPECT_EQ(copies(), 6);
+  for (const std::uint64_t number : {2, 4, 2})
+    files->restore_kept(number, {.spares_others = false});
+  files->save(false);
+  EXPECT_EQ(copies(), 6);
+  for (const std::uint64_t number : {3, 1, 5, 4}) files->discard(number);
+  EXPECT_EQ(copies(), 2);
+}
+
 TEST_F(Files, WhatChangedDuringAnotherSessionsStepIsSpared) {
   const auto folder = track();
   SessionFiles ours = session(folder, RollbackScope::kAll);
   SessionFiles theirs = session(folder, RollbackScope::kOpenFiles);
-  ours.begin({}, false);
+  ours.begin({});
   fill(root_ / "early", "");
-  theirs.begin({}, false);
+  theirs.begin({});
   fill(root_ / "theirs", "");
   EXPECT_EQ(theirs.end().count, 1U);
   fill(root_ / "late", "");
-  EXPECT_EQ(ours.restore(0, true).failures, (Failures{{"theirs", NotRestored::kShared}}));
+  EXPECT_EQ(ours.restore({}).failures, (Failures{{"theirs", NotRestored::kShared}}));
   EXPECT_EQ(picture_of(root_).size(), 1U);
 }
 

@@ -144,3 +144,16 @@ def test_map_gives_the_earlier_results_before_a_fault_in_reading_programs(pool):
 def test_map_raises_for_the_callers_mistakes(pool, programs, options, fault):
     with pytest.raises(fault):
         list(pool.map(programs, **options))
+
+
+def test_sessions_share_no_random_state_that_a_preloaded_module_drew(tmp_path):
+    (tmp_path / "dice.py").write_text(
+        "import random, numpy.random as npr\n"
+        "drawn = [random.Random(), npr.default_rng(), npr.RandomState(), npr]\n"
+        "seeded = [random.Random(1), npr.default_rng(2**100), npr.RandomState(1)]\n"
+        "seeded.append(random.Random()), seeded[-1].seed(1)\n"
+    )
+    code = "import dice\n[each.random() for each in dice.drawn + dice.seeded]"
+    with Pool(policy=Policy(env={"PYTHONPATH": str(tmp_path)}), preload=["dice"]) as pool:
+        rows = [result.value for result in pool.map([code] * 3, jobs=1)]
+    assert [len(set(column)) for column in zip(*rows, strict=True)] == [3] * 4 + [1] * 4

@@ -23,6 +23,7 @@ _BLANK_DONE = {
     "failure": None,
     "is_final_answer": False,
     "keeps_source": False,
+    "released_sources": [],
     "operations": None,
     "released_handles": [],
     "warnings": [],

@@ -107,10 +107,31 @@ def test_a_socket_is_named_and_shut_only_if_the_step_used_it(make_session, roll_
             assert session.run("line.recv(1)").value == b""
 
 
-def test_a_pipe_is_named(session, roll_back):
-    reader = session.run("import os\nos.pipe()[0]").value
+def test_a_named_pipe_is_named(session, roll_back):
+    reader = session.run("import os\nos.mkfifo('pipe')\nos.open('pipe', os.O_RDWR)").value
     (warning,) = roll_back(session).warnings
     assert f"the pipe with descriptor {reader}" in warning
+
+
+def test_a_lock_that_another_process_has_taken_meanwhile_is_named(make_session, roll_back):
+    def take_lock():
+        fcntl.flock(other, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    session = make_session(tools={"take_lock": take_lock})
+    session.run(f"{OPEN_TWO}flock(held, LOCK_EX)")
+    with (session.workspace / "held").open() as other:
+        roll_back(session, "flock(held, LOCK_UN); take_lock()")
+        assert "could not be taken again" in str(session.run("pass"))
+
+
+def test_another_processs_shared_lock_is_not_taken_for_the_sessions(session, roll_back):
+    session.run(OPEN_TWO)
+    with (session.workspace / "free").open() as other:
+        fcntl.flock(other, fcntl.LOCK_SH)
+        session.run("pass")
+        roll_back(session)
+        session.run("pass")
+    assert not is_locked(session.workspace / "free", fcntl.flock)
 
 
 def test_a_standby_that_dies_as_it_is_made_is_reported_as_dead_and_not_as_late(session):

@@ -34,7 +34,9 @@ def value_of(session, code):
 
 
 @pytest.mark.parametrize("kind", LOCKS)
-def test_a_lock_that_was_held_is_still_its_owners_and_is_handed_to_a_waiter(native, roll_back, kind):
+def test_a_lock_that_was_held_is_still_its_owners_and_is_handed_to_a_waiter(
+    native, roll_back, kind
+):
     session = native()
     value_of(session, f"mine, theirs = NativeLock({kind!r}), NativeLock({kind!r})")
     assert value_of(session, "mine.take(), other.submit(theirs.take).result()") == (0, 0)

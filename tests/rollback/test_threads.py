@@ -133,16 +133,25 @@ def test_a_fork_has_its_own_copy_of_each_thread(session):
         assert [value_of(side, "ask(1)") for side in (child, session, child)] == [2, 2, 3]
 
 
-@pytest.mark.parametrize(
-    "waiter",
-    [
-        "import asyncio\nwait = asyncio.new_event_loop().run_forever",
-        "import os\nreader, _ = os.pipe()\nwait = lambda: os.read(reader, 1)",
-    ],
-    ids=["epoll", "pipe"],
-)
-def test_a_fork_is_refused_where_threads_would_take_each_others_wake_ups(session, waiter):
-    value_of(session, f"{waiter}\nimport threading\nthreading.Thread(target=wait).start()")
+def test_a_fork_has_its_own_event_loop_and_pipes(session):
+    value_of(
+        session,
+        "import asyncio, os, threading\n"
+        "loop, (reader, writer) = asyncio.new_event_loop(), os.pipe()\n"
+        "heard, arrived = [], threading.Semaphore(0)\n"
+        "loop.add_reader(reader, lambda: (heard.append(os.read(reader, 1)), arrived.release()))\n"
+        "threading.Thread(target=loop.run_forever).start()",
+    )
+    with session.fork() as child:
+        for side, byte in ((child, b"c"), (session, b"p"), (child, b"d")):
+            assert value_of(side, f"os.write(writer, {byte})\narrived.acquire(timeout=20)")
+        assert [value_of(side, "heard") for side in (child, session)] == [[b"c", b"d"], [b"p"]]
+
+
+def test_a_fork_is_refused_where_threads_would_take_each_others_wake_ups(session):
+    wait = "os.mkfifo('pipe')\nwait = lambda: os.read(os.open('pipe', os.O_RDWR), 1)"
+    start = "threading.Thread(target=wait).start()\ntime.sleep(0.1)"
+    value_of(session, f"import os, threading, time\n{wait}\n{start}")
     with pytest.raises(stepbox.StepError, match="wake-ups"):
         session.fork()
     assert value_of(session, "threading.active_count()") == 2

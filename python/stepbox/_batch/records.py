@@ -35,6 +35,7 @@ class Record(NamedTuple):
 def settings_digest(limits: Limits, policy: Policy, notebook: bool = False) -> str:
     """A policy's repr has the names of its variables, but not their values."""
     fields = limits._fields()
+    del fields["checkpoints"]  # A batch takes none.
     if not policy.processes:  # The limit then has no effect, and older results lack it.
         del fields["processes"]
     settings = repr((fields, policy)) + " notebook" * notebook

@@ -26,6 +26,7 @@ _LIMITS = {
     "threads": ("N", "threads alive at once"),
     "value_size": ("SIZE", "one value copied out of the session"),
     "processes": ("N", "child processes alive at once, with --processes"),
+    "checkpoints": ("N", "checkpoints that a server's client holds of a session"),
 }
 
 

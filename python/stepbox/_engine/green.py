@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from stepbox._engine.messages import Request
 
 # These return at once, or may be called where no greenlet can yield, as from a finalizer.
-_DIRECT = frozenset({"cancel", "close", "mark_unseen", "reply", "require_own", "workspace"})
+_DIRECT = ("cancel", "close", "discard", "mark_unseen", "reply", "require_own", "workspace")
 _MOST_THREADS = 100_000  # One for each running step. They start on demand and end when idle.
 _pools_by_hub: WeakKeyDictionary[object, Any] = WeakKeyDictionary()
 

@@ -45,9 +45,18 @@ class Engine(Protocol):
     def continue_from(self, step: int, sources: dict[int, str], warnings: list[str], /) -> None:
         """Take up a saved session's history. The next step's result has the `warnings`."""
 
+    def checkpoint(self) -> int | Error:
+        """Numbers go upwards from 1. ValueError for one too many."""
+
+    def restore(self, number: int, /) -> list[str] | Error:
+        """Gives the warnings. ValueError for a checkpoint that is not held."""
+
     def reset(self) -> None: ...
 
     # The rest are for any thread.
+    def discard(self, number: int, /) -> None:
+        """Free a checkpoint, if it is held. A finalizer may call this."""
+
     def reply(self, ticket: int, body: Encoded, error: str | None, /) -> None: ...
     def cancel(self, number: int, /) -> None:
         """Stop that request if it is under way, or as it begins."""

@@ -8,6 +8,7 @@ import os
 import sys
 
 from stepbox._guest import warning_places  # noqa: F401 (it installs itself)
+from stepbox._guest.compat import seeds
 from stepbox._guest.compat.versions import MAIN_HAS_ANNOTATIONS
 from stepbox._guest.grants import library_paths
 
@@ -53,7 +54,7 @@ def make_namespace() -> dict[str, object]:
 def preload(name: str) -> str:
     """Import a module for all sessions. Returns why it cannot be done, or nothing."""
     try:
-        __import__(name)
+        seeds.import_noting_generators(name)
     except (Exception, SystemExit) as error:
         return f"{type(error).__name__}: {error}"
     threading = sys.modules.get("threading")
@@ -95,12 +96,6 @@ def warm_up() -> None:
         __import__(name)
     # Workers then share these objects' pages: no collection writes to them.
     gc.freeze()
-
-
-def reseed() -> None:
-    """`random` does this by itself after a fork, but numpy does not."""
-    if numpy_random := sys.modules.get("numpy.random"):
-        numpy_random.seed()
 
 
 def note_grant(path: str, writable: bool) -> None:

@@ -27,6 +27,7 @@ from stepbox._model.saving import Pending, SaveReport
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import Rollback
+    from stepbox._host.checkpoints import Checkpoint
     from stepbox._host.options import Tools
     from stepbox._host.output import OutputCallback
 
@@ -173,6 +174,14 @@ class AsyncSession:
         """A second session with a copy of the variables. The two share a workspace and trust."""
         forked = await self._call(Session.fork)
         return await async_session_around(lambda: forked)
+
+    async def checkpoint(self) -> Checkpoint:
+        """Keep the memory, the threads and the whole workspace, as `Session.checkpoint` does."""
+        return await self._call(Session.checkpoint)
+
+    async def restore(self, checkpoint: Checkpoint, /) -> list[str]:
+        """Go back to a checkpoint of this session, as `Session.restore` does."""
+        return await self._call(lambda session: session.restore(checkpoint))
 
     def cancel(self) -> Awaitable[None]:
         """Stop the step that is running, if any. It acts at once, awaited or not, on any thread."""

@@ -115,6 +115,8 @@ class Driver:
         # The step at which the session was loaded, and what the next result is to say of that.
         self.load_notes: tuple[int, list[str]] = (0, [])
         self.next_request = 1
+        # By each checkpoint's number: what makes a driver as this one was then.
+        self.checkpoints: dict[int, Callable[[Driver], None]] = {}
 
     def allow_queries(self) -> None:
         """Between requests. From now on, a tool may call into the worker that waits for it."""
@@ -196,6 +198,7 @@ class Driver:
     def close(self) -> None:
         self.engine.close()
         self.toolbox.close()
+        self.checkpoints.clear()
         self.converter.handles.clear()
 
     def perform(self, request: Request, limits: Limits) -> Outcome:

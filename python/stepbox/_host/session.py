@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from stepbox._engine.messages import Rollback
     from stepbox._engine.protocol import EnginePool
+    from stepbox._host.checkpoints import Checkpoint
     from stepbox._host.options import Tools
     from stepbox._host.output import OutputCallback
     from stepbox._model.result import Result
@@ -45,7 +46,7 @@ class Session:
     """A Python namespace in a confined worker, in which steps run one after another.
 
     Any thread may use it; calls take turns. `on_output` gets (stream, text) as the code prints,
-    or only the text if it takes one argument. With `rollback=False` no checkpoints are taken,
+    or only the text if it takes one argument. With `rollback=False` no standby is kept,
     and with `rollback="all"` a stopped step's changes to the whole workspace are undone too.
     With `notebook=True` a step may have magics, a fence or an indent, and `display` is defined.
     """
@@ -155,6 +156,26 @@ class Session:
         """A second session with a copy of the variables. The two share a workspace and trust."""
         with self._turns.lock(), Turn(self._turns):
             return session_around(self._driver.fork(disposable=False))
+
+    def checkpoint(self) -> Checkpoint:
+        """Keep the memory, the threads and the whole workspace as they are now, for `restore`.
+
+        Raises ValueError if the session holds `Limits.checkpoints` of them already.
+        """
+        from stepbox._host.checkpoints import take
+
+        with self._turns.lock(), Turn(self._turns):
+            return take(self._driver)
+
+    def restore(self, checkpoint: Checkpoint, /) -> list[str]:
+        """Go back to any checkpoint of this session, any number of times.
+
+        Returns the warnings for what could not come back, which the next result has too.
+        """
+        from stepbox._host.checkpoints import restore
+
+        with self._turns.lock(), Turn(self._turns):
+            return restore(self._driver, checkpoint)
 
     def cancel(self) -> None:
         """Stop the step that is running, if any. Safe from any thread."""

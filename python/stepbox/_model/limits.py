@@ -87,12 +87,13 @@ _PARSERS: dict[str, Callable[[str, Any], float | None]] = {
     "threads": _positive,
     "value_size": _size,
     "processes": _count,
+    "checkpoints": _count,
 }
 # A test keeps these the same as those of include/stepbox/limits.h.
 _DEFAULTS: dict[str, float | None] = dict.fromkeys(_PARSERS)
 _DEFAULTS |= {"timeout": 30.0, "total_timeout": 1800.0, "memory": 2 << 30, "disk": 1 << 30}
 _DEFAULTS |= {"output": 50_000, "int_bits": 10_000_000, "tool_calls": 10_000, "threads": 64}
-_DEFAULTS |= {"value_size": 256 << 20, "processes": 32}
+_DEFAULTS |= {"value_size": 256 << 20, "processes": 32, "checkpoints": 32}
 
 
 class Limits(Frozen):
@@ -118,6 +119,7 @@ class Limits(Frozen):
     threads: int | None
     value_size: int | None
     processes: int | None
+    checkpoints: int | None
     _given: dict[str, Any]
 
     def __init__(
@@ -137,6 +139,7 @@ class Limits(Frozen):
         threads: int | None = _UNSET,
         value_size: int | str | None = _UNSET,
         processes: int | None = _UNSET,
+        checkpoints: int | None = _UNSET,
     ) -> None:
         given = {
             name: None if value is None else _PARSERS[name](name, value)

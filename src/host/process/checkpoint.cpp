@@ -17,13 +17,15 @@ using namespace std::chrono_literals;
 constexpr auto kBaseDeadline = 2s;
 constexpr double kSlowestFork = 1 << 30;  // Bytes a second.
 constexpr auto kAfterInterrupt = 3s;
+constexpr std::uint32_t kMostRequestsForHelp = 4096;
 
 }  // namespace
 
-Checkpoint::Checkpoint(ProcessTree& tree, std::uint64_t memory, sys::Instant now)
-    : group_(tree.gate()->group()),
-      children_(tree.children()),
-      worker_(tree.worker()),
+Checkpoint::Checkpoint(ProcessGroup& group, std::shared_ptr<Children> children,
+                       const sys::Process& worker, std::uint64_t memory, sys::Instant now)
+    : group_(group),
+      children_(std::move(children)),
+      worker_(worker),
       deadline_(now + kBaseDeadline +
                 sys::from_seconds(static_cast<double>(memory) / kSlowestFork)) {
   group_.grant_fork(worker_.pid());
@@ -48,8 +50,8 @@ void Checkpoint::hear(const wire::Notice& notice, sys::Packet packet) {
     parked_ = notice;
     line_ = std::move(packet.fds.front());
     if (!line_) failure_ = "too many files are open";
-  } else if (notice.kind == wire::NoticeKind::kNeedsMemoryMap && sender == worker_.pid()) {
-    send_memory_map(packet);
+  } else if (notice.kind >= wire::NoticeKind::kNeedsMemoryMap) {
+    if (packet.fds.front() && ++requests_for_help_ <= kMostRequestsForHelp) help(notice, packet);
   } else if (sender == worker_.pid()) {
     gave_up_ = gave_up_ || notice.kind == wire::NoticeKind::kFault ||
                notice.kind == wire::NoticeKind::kExit ||
@@ -72,12 +74,18 @@ void Checkpoint::identify(pid_t child) {
   }
 }
 
-void Checkpoint::send_memory_map(const sys::Packet& request) {
-  if (!request.fds.front() || std::exchange(sent_memory_map_, true)) return;
-  const std::string path = "/proc/" + std::to_string(worker_.pid()) + "/maps";
-  const sys::Fd map(::open(path.c_str(), O_RDONLY | O_CLOEXEC));
+// Whoever asks, the answer is of the worker's own memory and descriptors.
+void Checkpoint::help(const wire::Notice& notice, const sys::Packet& request) {
+  if (notice.kind == wire::NoticeKind::kNeedsPipeCopy) {
+    ::tee(request.fds[1].get(), request.fds[2].get(), INT32_MAX, SPLICE_F_NONBLOCK);
+    return;
+  }
+  const std::string leaf = notice.kind == wire::NoticeKind::kNeedsMemoryMap
+                               ? "maps"
+                               : "fdinfo/" + std::to_string(notice.detail);
+  const sys::Fd file(::open(sys::proc_path(worker_.pid(), leaf).c_str(), O_RDONLY | O_CLOEXEC));
   // The pid was the worker's when the file was opened, if the worker is there still.
-  if (map && !worker_.ended()) sys::send_descriptors(request.fds.front().get(), {map.get()});
+  if (file && !worker_.ended()) sys::send_descriptors(request.fds.front().get(), {file.get()});
 }
 
 void Checkpoint::look_for_dead_child() {
@@ -110,6 +118,8 @@ Standby Checkpoint::take_standby() {
   if (!worker_returned() || !child_ || !failure_.empty()) return {};
   StandbyContents contents{.lacks_threads = forked_->amount > 0,
                            .traits = parked_.detail,
+                           .threads = parked_.amount,
+                           .files_digest = parked_.operations,
                            .stream_count = parked_.depth};
   for (std::uint32_t i = 0; i < std::min(parked_.frame_count, wire::Notice::kMaxFrames); ++i) {
     const auto& name = parked_.frames[i].function;

@@ -18,9 +18,18 @@ struct StandbyContents {
   bool lacks_threads = false;
   // Of wire::StandbyTrait.
   std::uint32_t traits = 0;
-  // The names of its sockets and pipes, and how many there are, named or not.
+  // Beside the main one.
+  std::uint64_t threads = 0;
+  // Of the files that it has open or mapped.
+  std::uint64_t files_digest = 0;
+  // The names of the sockets and pipes that it shares, and how many there are, named or not.
   std::vector<std::string> streams;
   std::uint32_t stream_count = 0;
+
+  // The worker has threads that go on by themselves whenever they are not parked.
+  bool has_active_threads() const {
+    return lacks_threads || (traits & (wire::kHasPythonThreads | wire::kHasWakingThreads)) != 0;
+  }
 };
 
 // A parked copy of a worker.
@@ -38,7 +47,9 @@ struct Standby {
 // One attempt at a standby: a permit for one fork, a deadline, and proof of who the child is.
 class Checkpoint {
  public:
-  Checkpoint(ProcessTree& tree, std::uint64_t memory, sys::Instant now);
+  // `worker` forks, and may be a standby that is kept. `children` are its, if it may have any.
+  Checkpoint(ProcessGroup& group, std::shared_ptr<Children> children, const sys::Process& worker,
+             std::uint64_t memory, sys::Instant now);
   // Kills a child that was not taken.
   ~Checkpoint();
 
@@ -66,7 +77,7 @@ class Checkpoint {
 
  private:
   void identify(pid_t child);
-  void send_memory_map(const sys::Packet& request);
+  void help(const wire::Notice& notice, const sys::Packet& request);
   ProcessGroup::Allowance allowance() const;
 
   ProcessGroup& group_;
@@ -75,7 +86,7 @@ class Checkpoint {
   sys::Instant deadline_;
   bool interrupted_ = false;
   bool gave_up_ = false;
-  bool sent_memory_map_ = false;
+  std::uint32_t requests_for_help_ = 0;
   std::optional<wire::Notice> forked_;
   wire::Notice parked_;
   sys::Process child_;

@@ -16,7 +16,7 @@ constexpr std::uint64_t kMemoryHeadroom = std::uint64_t{64} << 20;
 
 sys::Instant Checkpointer::begin(std::uint64_t memory, std::optional<std::uint64_t> memory_limit,
                                  sys::Instant now) {
-  attempt_.emplace(tree_, memory, now);
+  attempt_.emplace(tree_.gate()->group(), tree_.children(), tree_.worker(), memory, now);
   memory_limit_ = memory_limit;
   suspended_ = {};
   return now + kCheckPeriod;
@@ -88,8 +88,18 @@ std::optional<Standby> Checkpointer::promote(const wire::LinkEnds& far, wire::Pr
   }
   tree_.gate()->group().admit(standby_.process.pid(), standby_.allowance);
   standby_.process.signal(SIGCONT);
+  return hand_over();
+}
+
+Standby Checkpointer::hand_over() {
   is_current_ = false;
   return std::exchange(standby_, {});
+}
+
+void Checkpointer::install(Standby standby) {
+  kill_standby();
+  standby_ = std::move(standby);
+  is_current_ = true;
 }
 
 void Checkpointer::kill_standby() {

@@ -54,6 +54,10 @@ class Checkpointer {
 
   // Gives the standby its new link and thaws it. Empty if none is usable.
   std::optional<Standby> promote(const wire::LinkEnds& far, wire::Promotion reason);
+  // The standby stays a member of the group, for its new owner to dismiss.
+  Standby hand_over();
+  // One that is as the worker is now, or is to take the place of one that has gone.
+  void install(Standby standby);
   void kill_standby();
 
  private:

@@ -14,11 +14,12 @@
 #include "host/process/budget.h"
 #include "host/process/checkpointer.h"
 #include "host/process/idle_watch.h"
+#include "host/process/kept_standby.h"
 #include "host/process/process_tree.h"
 #include "host/process/step_machine.h"
 #include "host/process/warning.h"
 #include "host/workspace/disk_meter.h"
-#include "host/workspace/session_files.h"
+#include "host/workspace/moment.h"
 #include "sys/event.h"
 #include "wire/launch.h"
 #include "wire/link.h"
@@ -88,6 +89,8 @@ class Monitor : public EventHandler {
 
   // Waits for a checkpoint that is under way, and for what follows it in the background.
   IdleReport settle();
+  // The same wait, which leaves the report for later.
+  void await_quiet();
 
   void begin(const Limits& limits, KillCost kill_cost, bool excludes_cpu_wait = false);
   // False once a stop has been decided.
@@ -110,13 +113,25 @@ class Monitor : public EventHandler {
   // then of no more use. If the first returns true, the worker must be sent wire::Checkpoint.
   [[nodiscard]] bool begin_checkpoint(std::optional<std::uint64_t> memory_limit);
   void drop_standby();
-  // Called in the background with each new standby's pid. settle() waits for it. If it throws, the
+  // Called in the background with each new standby. settle() waits for it. If it throws, the
   // standby is dropped with a warning.
-  void on_checkpoint(std::function<void(pid_t standby)> hook);
+  void on_checkpoint(std::function<void(Holder standby)> hook);
   StandbyState standby_state();
   StandbyContents standby_contents();
-  SessionFiles::Processes pids();
+  pid_t worker_pid();
+  Holder holder();
+  // As it was last measured.
+  std::uint64_t memory();
   std::vector<std::string> child_names();
+  // Between requests: freezes the children, if there may be any, and says whether.
+  bool freeze_children();
+
+  // Gives up the standby, which must be current. Until one is installed, there is none.
+  std::shared_ptr<KeptStandby> keep_standby();
+  // After release(), the standby may be of another gate than the last worker.
+  void install_standby(Standby standby, std::shared_ptr<SyscallGate> gate);
+  // Between requests: kills the worker and its children. Returns a list of those, if any.
+  std::optional<std::string> kill_worker();
 
   // After the loss of the worker, and before promote(): waits until it can write no more. False at
   // the deadline.
@@ -151,6 +166,9 @@ class Monitor : public EventHandler {
     return !checkpointer_.is_under_way() && jobs_before_next_request_ == 0;
   }
   bool in_step() const { return step_.phase != StepPhase::kIdle; }
+  Holder current_holder() const {
+    return {checkpointer_.standby().pid(), checkpointer_.contents().files_digest};
+  }
   Fallbacks fallbacks() const { return {checkpointer_.state(), replaceable_}; }
   // Gives the event to the step machine, and takes the action that it names.
   void advance(const StepEvent& event, Fallbacks fallbacks);
@@ -190,7 +208,7 @@ class Monitor : public EventHandler {
   Watch control_watch_;
   IdleWatch idle_;
   IdleReport idle_report_;
-  std::function<void(pid_t)> checkpoint_hook_;
+  std::function<void(Holder)> checkpoint_hook_;
   int jobs_before_next_request_ = 0;
 
   StepState step_;

@@ -54,8 +54,7 @@ void Monitor::conclude_checkpoint() {
   if (conclusion.failure) {
     idle_report_.warnings.push_back(no_checkpoint(*conclusion.failure));
   } else if (checkpoint_hook_) {
-    before_next_request(
-        [hook = checkpoint_hook_, standby = checkpointer_.standby().pid()] { hook(standby); });
+    before_next_request([hook = checkpoint_hook_, standby = current_holder()] { hook(standby); });
   }
 }
 
@@ -82,6 +81,11 @@ void Monitor::before_next_request(std::function<void()> job) {
   ++jobs_before_next_request_;
 }
 
+void Monitor::await_quiet() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return is_settled(); });
+}
+
 IdleReport Monitor::settle() {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return is_settled(); });
@@ -97,7 +101,7 @@ IdleReport Monitor::settle() {
   return std::exchange(idle_report_, {});
 }
 
-void Monitor::on_checkpoint(std::function<void(pid_t)> hook) {
+void Monitor::on_checkpoint(std::function<void(Holder)> hook) {
   const std::lock_guard lock(mutex_);
   checkpoint_hook_ = std::move(hook);
 }
@@ -112,9 +116,45 @@ StandbyContents Monitor::standby_contents() {
   return checkpointer_.contents();
 }
 
-SessionFiles::Processes Monitor::pids() {
+pid_t Monitor::worker_pid() {
   const std::lock_guard lock(mutex_);
-  return {tree_.worker().pid(), checkpointer_.standby().pid()};
+  return tree_.worker().pid();
+}
+
+Holder Monitor::holder() {
+  const std::lock_guard lock(mutex_);
+  return current_holder();
+}
+
+std::uint64_t Monitor::memory() {
+  const std::lock_guard lock(mutex_);
+  return budget_.memory();
+}
+
+bool Monitor::freeze_children() {
+  const std::lock_guard lock(mutex_);
+  const bool has_children = tree_ && tree_.may_have_children();
+  if (has_children) tree_.freeze();
+  return has_children;
+}
+
+std::shared_ptr<KeptStandby> Monitor::keep_standby() {
+  const std::lock_guard lock(mutex_);
+  if (closed_) throw std::invalid_argument("the session is closed");
+  return supervisor_.make<KeptStandby>(checkpointer_.hand_over(), tree_.gate(), budget_.memory());
+}
+
+void Monitor::install_standby(Standby standby, std::shared_ptr<SyscallGate> gate) {
+  const std::lock_guard lock(mutex_);
+  if (!tree_.gate()) tree_.join(std::move(gate));
+  checkpointer_.install(std::move(standby));
+  if (closed_) kill_processes();
+}
+
+std::optional<std::string> Monitor::kill_worker() {
+  std::unique_lock lock(mutex_);
+  release_worker();
+  return end_children(lock, tree_.children(), true);
 }
 
 std::vector<std::string> Monitor::child_names() {

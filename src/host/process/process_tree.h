@@ -40,6 +40,8 @@ class ProcessTree {
   // Kills the processes and lets go of them.
   void release();
   void forget_group();
+  // With no worker: for a standby of that gate's group.
+  void join(std::shared_ptr<SyscallGate> gate) { gate_ = std::move(gate); }
 
   // The last worker that was released. It may still be exiting, and so finish a write.
   sys::Process take_released() { return std::move(released_); }

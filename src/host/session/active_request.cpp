@@ -84,7 +84,7 @@ void ActiveRequest::send() {
   const Enforcement enforcement = is_step()         ? step_->enforcement
                                   : call != nullptr ? call->enforcement
                                                     : Enforcement{};
-  worker.files().begin_request(!session_.state.has_run_code && !is_last_);
+  worker.files().begin_request();
   worker.monitor().begin(limits_, may_be_killed ? KillCost::kNothing : KillCost::kSessionState,
                          enforcement.excludes_cpu_wait);
   // Outside a step, a tool's call would be in no result.
@@ -230,8 +230,9 @@ void ActiveRequest::update_state(const wire::Done& done, bool succeeded) {
   if (effect == Effect::kChange) state.has_run_code = true;
   if (effect == Effect::kSetup && succeeded) state.setup.record(std::move(request_));
   if (is_step() && done.keeps_source) state.history.keep_source();
-  if (effect == Effect::kQuery) return;
-  state.last_change_was_step = is_step();
+  state.history.release_sources(done.released_sources);
+  if (effect == Effect::kQuery && !session_.worker.has_moved_on_in_query()) return;
+  state.last_effect = effect == Effect::kChange && !is_step() ? Effect::kSetup : effect;
   session_.worker.renew_standby(!is_last_);
 }
 

@@ -23,6 +23,11 @@ void DeferredWarnings::warn(Warning warning) {
   waiting_.warnings.push_back(std::move(warning));
 }
 
+void DeferredWarnings::withdraw(const Warning& warning) {
+  const std::lock_guard lock(mutex_);
+  std::erase(waiting_.warnings, warning);
+}
+
 void DeferredWarnings::lose(Loss loss) {
   const std::lock_guard lock(mutex_);
   waiting_.loss = std::move(loss);

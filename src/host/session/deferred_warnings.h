@@ -24,6 +24,8 @@ struct Loss {
 class DeferredWarnings {
  public:
   void warn(Warning warning);
+  // It no longer holds, if it has not been told yet.
+  void withdraw(const Warning& warning);
 
   // Code that ran on fewer variables than the model believes could give wrong results unnoticed.
   // So after a loss, queries are refused until one step has been refused too.

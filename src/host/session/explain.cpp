@@ -356,4 +356,16 @@ Error fork_refusal(const std::string& reason) {
                   .cause = "fork_refused"});
 }
 
+Error checkpoint_failure(const std::string& reason) {
+  return compose({.kind = "crash",
+                  .message = "No checkpoint could be taken: " + reason + ".",
+                  .cause = "checkpoint_failed"});
+}
+
+Error restore_failure(const std::string& reason) {
+  return compose({.kind = "crash",
+                  .message = "The checkpoint could not be restored: " + reason + ".",
+                  .cause = "checkpoint_failed"});
+}
+
 }  // namespace stepbox::host

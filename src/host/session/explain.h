@@ -48,5 +48,7 @@ Error explain(Draft draft, State state, History::Repetition repetition);
 Error explain_exit(int exit_code, const std::optional<wire::Failure>& uncaught);
 
 Error fork_refusal(const std::string& reason);
+Error checkpoint_failure(const std::string& reason);
+Error restore_failure(const std::string& reason);
 
 }  // namespace stepbox::host

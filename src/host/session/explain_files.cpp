@@ -32,12 +32,13 @@ std::string reason_text(NotRestored reason, std::uint64_t budget) {
     case NotRestored::kOutside:
       return "outside the workspace";
     case NotRestored::kTooLarge:
-      return "over the " + format_size(budget) + " of files that a rollback keeps copies of";
+      return "over the " + format_size(budget) + " of files that copies are kept of";
     case NotRestored::kShared:
       return "also in use by the host or another session during the step";
     case NotRestored::kUnknown:
       return "a mount, or a folder that is closed or too deep";
     case NotRestored::kFailed:
+    case NotRestored::kDamaged:
       break;
   }
   return "could not be copied or written";
@@ -46,7 +47,7 @@ std::string reason_text(NotRestored reason, std::uint64_t budget) {
 }  // namespace
 
 std::string describe_restored_files(const Restoration& restoration) {
-  if (restoration.is_whole) {
+  if (restoration.is_whole()) {
     return std::string("All files in the workspace are back as they were before the step") +
            (restoration.failures.empty() ? "" : ", except those named in the warnings") +
            ". Tools called are not undone.";
@@ -57,23 +58,32 @@ std::string describe_restored_files(const Restoration& restoration) {
 }
 
 std::vector<std::string> warn_of_unrestored_files(const Restoration& restoration,
-                                                  std::uint64_t budget) {
+                                                  std::uint64_t budget, bool is_rollback) {
   std::vector<std::string> warnings;
-  if (restoration.was_too_many) {
+  if (restoration.extent == Moment::Extent::kUnreadable) {
+    warnings.emplace_back(
+        "The workspace could not be put back as a whole, because the host could not read it, or "
+        "something was still writing there.");
+  }
+  if (restoration.extent == Moment::Extent::kTooMany) {
     warnings.emplace_back(
         "The workspace could not be put back as a whole, because it holds too many files, or a "
         "folder that was moved is closed or too deep.");
   }
   if (restoration.is_unchecked) {
     warnings.emplace_back(
-        "The files that were open before the step could not be listed, and were not put back. "
+        "The files that were open before the step could not be saved, and were not put back. "
         "Open them again before you use them.");
   }
   std::map<NotRestored, std::vector<std::string>> by_reason;
   for (const auto& [path, reason] : restoration.failures) by_reason[reason].push_back(path);
   for (const auto& [reason, paths] : by_reason) {
-    warnings.push_back("Not rolled back (" + reason_text(reason, budget) + "): " + listed(paths) +
-                       ". What the step wrote there stays.");
+    warnings.push_back((is_rollback ? "Not rolled back (" : "Not restored (") +
+                       reason_text(reason, budget) + "): " + listed(paths) +
+                       (reason == NotRestored::kDamaged
+                            ? ". It was put back in part, and is damaged."
+                        : is_rollback ? ". What the step wrote there stays."
+                                      : ". What was written there since the checkpoint stays."));
   }
   if (!restoration.revoked.empty()) {
     warnings.push_back("What the variables have open of " +

@@ -14,7 +14,7 @@ std::string describe_restored_files(const Restoration& restoration);
 
 // One warning for each reason why files are not back. `budget` is that of the copies.
 std::vector<std::string> warn_of_unrestored_files(const Restoration& restoration,
-                                                  std::uint64_t budget);
+                                                  std::uint64_t budget, bool is_rollback);
 
 // Says that the list of a step's files is cut short, if it is.
 std::vector<std::string> warn_of_unlisted_files(const ChangedFiles& changed);

@@ -9,8 +9,6 @@ namespace stepbox::host {
 namespace {
 
 constexpr std::uint64_t kLeastCopyBudget = std::uint64_t{1} << 30;
-// A killed worker takes that long only if it is stuck in a file system.
-constexpr std::chrono::seconds kWriterExitWait{10};
 constexpr std::chrono::milliseconds kCatchUpDelay{2};
 
 SessionFiles::Settings file_settings(Pool& pool, const SessionSettings& settings,
@@ -18,20 +16,22 @@ SessionFiles::Settings file_settings(Pool& pool, const SessionSettings& settings
   return {
       .scope = settings.rollback ? std::optional(settings.rollback_scope) : std::nullopt,
       .budget = budget,
-      .writes_outside = !settings.policy.write.empty() ||
-                        !std::ranges::all_of(pool.protections(), &Protection::active),
       .make_folder = [&pool] { return pool.launcher().make_folder(); },
   };
 }
 
 }  // namespace
 
+std::uint64_t copy_budget(const Limits& limits) {
+  return std::max(kLeastCopyBudget, limits.disk.value_or(0));
+}
+
 FileTracker::FileTracker(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
                          Monitor& monitor, DeferredWarnings& deferred)
     : supervisor_(pool.supervisor()),
       monitor_(monitor),
       deferred_(deferred),
-      budget_(std::max(kLeastCopyBudget, settings.limits.disk.value_or(0))),
+      budget_(copy_budget(settings.limits)),
       files_(std::make_shared<SessionFiles>(workspace.tracked(),
                                             file_settings(pool, settings, budget_))) {
   if (!workspace.is_private() && settings.rollback) catch_up_in_background();
@@ -50,9 +50,9 @@ void FileTracker::catch_up_in_background() {
   });
 }
 
-void FileTracker::begin_request(bool is_fresh) {
+void FileTracker::begin_request() {
   restored_text_.clear();
-  files_->begin(monitor_.pids(), is_fresh);
+  files_->begin(monitor_.holder());
   is_in_request_ = true;
 }
 
@@ -60,13 +60,16 @@ void FileTracker::note_changes() {
   if (std::exchange(is_in_request_, false)) changed_ = files_->end();
 }
 
+bool FileTracker::may_have_changed() {
+  note_changes();
+  return changed_.is_any || files_->holds_files();
+}
+
 void FileTracker::before_checkpoint() {
   note_changes();
-  const pid_t worker = monitor_.pids().worker;
-  const bool had_hook = std::exchange(has_hook_, files_->wants_save(worker));
+  const bool had_hook = std::exchange(has_hook_, files_->wants_save());
   if (has_hook_) {
-    monitor_.on_checkpoint(
-        [files = files_, worker](pid_t standby) { files->save_in_pause({worker, standby}); });
+    monitor_.on_checkpoint([files = files_](Holder standby) { files->save_in_pause(standby); });
   } else if (had_hook) {
     monitor_.on_checkpoint(nullptr);
   }
@@ -78,12 +81,13 @@ void FileTracker::restore(bool standby_resumes) {
   if (is_in_request_ && files_->covers_any()) {
     const bool has_exited = monitor_.await_killed_worker(sys::Clock::now() + kWriterExitWait);
     try {
-      Restoration done = files_->restore(standby_resumes ? monitor_.pids().standby : 0, has_exited);
+      Restoration done = files_->restore({standby_resumes, has_exited});
       restored_text_ = describe_restored_files(done);
-      for (std::string& text : warn_of_unrestored_files(done, budget_)) {
+      for (std::string& text : warn_of_unrestored_files(done, budget_, true)) {
         deferred_.warn({"files_not_restored", std::move(text)});
       }
       repairs_ = std::move(done.repairs);
+      restore_fault_ = std::move(done.fault);
     } catch (const std::exception& fault) {
       restore_fault_ = fault.what();
       deferred_.warn({"files_not_restored",
@@ -93,9 +97,9 @@ void FileTracker::restore(bool standby_resumes) {
   note_changes();
 }
 
-void FileTracker::send_repairs(int control) {
-  if (restore_fault_) throw SandboxError("the saved state may disagree with its open files");
-  std::exchange(repairs_, {}).send(control);
+void FileTracker::set_repairs(RepairList repairs) {
+  repairs_ = std::move(repairs);
+  restore_fault_.reset();
 }
 
 void FileTracker::end_request(Outcome* step) {

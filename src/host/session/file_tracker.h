@@ -14,6 +14,12 @@
 
 namespace stepbox::host {
 
+// For the copies of a session's files: its rollback's, and as much again for its checkpoints'.
+std::uint64_t copy_budget(const Limits& limits);
+
+// A killed worker takes that long to exit only if it is stuck in a file system.
+inline constexpr std::chrono::seconds kWriterExitWait{10};
+
 // Keeps a session's files in step with its worker's requests, checkpoints and rollbacks. It belongs
 // to the thread that holds the session.
 class FileTracker {
@@ -22,17 +28,24 @@ class FileTracker {
   FileTracker(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
               Monitor& monitor, DeferredWarnings& deferred);
 
-  // `is_fresh`: the worker has run no code, and may get a checkpoint after this request.
-  void begin_request(bool is_fresh);
+  void begin_request();
   void before_checkpoint();
+  // After a request: whether files are such that the standby from before it no longer fits them.
+  bool may_have_changed();
+  // As SessionFiles::suspect_files_of, for the standby.
+  bool suspect_held_files() { return files_->suspect_files_of(monitor_.holder()); }
   std::uint64_t growth() { return files_->growth(); }
 
   // The worker is lost, and the last request with it, though that request had ended.
   void reopen_request() { is_in_request_ = true; }
   // After the loss of the worker, if that was in a request: puts back what the rollback covers.
   void restore(bool standby_resumes);
-  // Throws if the standby must not go on. `control` is the host's end of its new link.
-  void send_repairs(int control);
+  // For a standby that is a copy of a checkpoint's.
+  void set_repairs(RepairList repairs);
+  // Why the standby must not go on, if so.
+  const std::optional<std::string>& restore_fault() const { return restore_fault_; }
+  // `control` is the host's end of the standby's new link.
+  void send_repairs(int control) const { repairs_.send(control); }
   // Which files are back, for the model. Empty if none is.
   const std::string& restored_text() const { return restored_text_; }
 

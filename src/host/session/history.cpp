@@ -9,6 +9,9 @@ namespace stepbox::host {
 namespace {
 
 constexpr std::uint32_t kRecentSteps = 20;
+// Whatever the worker says that it needs. Beyond this, a stop's frames in the oldest lack their
+// line.
+constexpr std::uint64_t kMostSourceBytes = std::uint64_t{256} << 20;
 
 std::size_t digest(std::string_view text) { return std::hash<std::string_view>{}(text); }
 
@@ -38,7 +41,27 @@ std::string History::filename(std::uint32_t step) const {
   return "<step " + std::to_string(step) + ">";
 }
 
-void History::keep_source() { sources_[step_] = current_; }
+void History::keep(std::uint32_t step, const wire::SharedBuffer& source) {
+  if (sources_.emplace(step, source).second) source_bytes_ += source->size();
+  while (source_bytes_ > kMostSourceBytes) release(sources_.begin()->first);
+}
+
+void History::release(std::uint32_t step) {
+  if (const auto gone = sources_.extract(step)) source_bytes_ -= gone.mapped()->size();
+}
+
+void History::keep_source() { keep(step_, current_); }
+
+void History::release_sources(const std::vector<std::uint32_t>& steps) {
+  for (const std::uint32_t step : steps) release(step);
+}
+
+void History::continue_from(std::uint32_t step,
+                            const std::map<std::uint32_t, wire::SharedBuffer>& sources) {
+  step_ = step;
+  forget_sources();
+  for (const auto& [number, source] : sources) keep(number, source);
+}
 
 std::string_view History::source(std::uint32_t step) const {
   if (step == step_ && current_) return current_->view();

@@ -5,6 +5,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "stepbox/report.h"
 #include "wire/frame.h"
@@ -17,12 +18,14 @@ class History {
  public:
   void begin_step(wire::SharedBuffer source, std::string script_path = {});
   void keep_source();
+  void release_sources(const std::vector<std::uint32_t>& steps);
   // Takes the place of a saved session's, whose last step was `step`.
-  void continue_from(std::uint32_t step, std::map<std::uint32_t, wire::SharedBuffer> sources) {
-    step_ = step;
-    sources_ = std::move(sources);
+  void continue_from(std::uint32_t step,
+                     const std::map<std::uint32_t, wire::SharedBuffer>& sources);
+  void forget_sources() {
+    sources_.clear();
+    source_bytes_ = 0;
   }
-  void forget_sources() { sources_.clear(); }
 
   std::uint32_t step() const { return step_; }
   std::string_view source(std::uint32_t step) const;
@@ -47,10 +50,14 @@ class History {
     Repetition repetition;
   };
 
+  void keep(std::uint32_t step, const wire::SharedBuffer& source);
+  void release(std::uint32_t step);
+
   std::uint32_t step_ = 0;
   wire::SharedBuffer current_;
   std::string script_path_;
   std::map<std::uint32_t, wire::SharedBuffer> sources_;
+  std::uint64_t source_bytes_ = 0;
   std::deque<Failure> failures_;
 };
 

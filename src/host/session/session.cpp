@@ -73,6 +73,7 @@ void Session::close() {
   if (pool_->is_inherited()) return;
   const std::lock_guard lock(mutex_);
   closed_ = true;
+  checkpoints_.kill();
   worker_.monitor().close();
   if (busy_) return;
   current_.reset();
@@ -80,6 +81,7 @@ void Session::close() {
   worker_.monitor().close_wake();
   state_ = {};
   worker_.files().close();
+  checkpoints_.close();
   restorer_.reset();
   fork_workspace_.reset();
   script_file_.reset();
@@ -103,7 +105,7 @@ void Session::start(RequestId id, Request request) {
                                             worker_, restorer_.has_value()},
                      std::move(request));
     step_ = state_.history.step();
-    if (restorer_) restorer_->note_worker(worker_.monitor().pids().worker);
+    if (restorer_) restorer_->note_worker(worker_.monitor().worker_pid());
     current_->send();
     // A cancel that came before the request was under way found nothing to stop.
     const std::lock_guard lock(cancel_mutex_);
@@ -170,12 +172,28 @@ void Session::reset() {
   worker_.start_new();
 }
 
+std::variant<CheckpointId, Error> Session::checkpoint() {
+  const auto in_use = use();
+  return checkpoints_.take(*workspace_);
+}
+
+std::variant<std::vector<std::string>, Error> Session::restore(CheckpointId id) {
+  const auto in_use = use();
+  auto restored = checkpoints_.restore(id);
+  step_ = state_.history.step();
+  return restored;
+}
+
+void Session::discard(CheckpointId id) {
+  if (!pool_->is_inherited()) checkpoints_.discard(id);
+}
+
 void Session::continue_from(std::uint32_t step, const std::map<std::uint32_t, std::string>& sources,
                             const std::vector<std::string>& warnings) {
   const auto in_use = use();
   std::map<std::uint32_t, wire::SharedBuffer> shared;
   for (const auto& [number, text] : sources) shared[number] = wire::share(wire::Buffer(text));
-  state_.history.continue_from(step, std::move(shared));
+  state_.history.continue_from(step, shared);
   for (const std::string& warning : warnings) deferred_.warn({"loaded", warning});
 }
 
@@ -206,7 +224,7 @@ Session::Forked Session::fork(bool is_disposable) {
     if (const char* obstacle = fork_workspace_->obstacle()) return fork_refusal(obstacle);
     settings.rollback = false;
   }
-  return fork_with(std::move(settings), is_disposable);
+  return fork_with(std::move(settings), is_disposable, false);
 }
 
 Session::Forked Session::fork_to_read() {
@@ -216,18 +234,19 @@ Session::Forked Session::fork_to_read() {
   settings.rollback = false;
   // The fork holds both the variables and their pickle.
   if (settings.limits.memory) *settings.limits.memory *= 2;
-  return fork_with(std::move(settings), false);
+  return fork_with(std::move(settings), false, true);
 }
 
-Session::Forked Session::fork_with(SessionSettings settings, bool is_disposable) {
+Session::Forked Session::fork_with(SessionSettings settings, bool is_disposable,
+                                   bool is_only_read) {
   auto child =
       own(new Session(pool_, std::move(settings), workspace_, worker_.monitor().disk_origin()));
   const auto in_use = child->use();
   child->state_ = state_;
-  child->state_.last_change_was_step = false;
+  child->state_.last_effect = Effect::kSetup;
   child->script_file_ = script_file_;
   if (is_disposable) child->restorer_.emplace(fork_workspace_);
-  if (auto refusal = worker_.fork_into(child->worker_)) return std::move(*refusal);
+  if (auto refusal = worker_.fork_into(child->worker_, is_only_read)) return std::move(*refusal);
   return child;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "host/session/active_request.h"
+#include "host/session/checkpoints.h"
 #include "host/session/deferred_warnings.h"
 #include "host/session/pool.h"
 #include "host/session/request.h"
@@ -47,6 +48,12 @@ class Session final : public Pool::Member {
                      const std::vector<std::string>& warnings);
   void reset();
 
+  // As Checkpoints. The next step's result has the warnings of a restore too.
+  std::variant<CheckpointId, Error> checkpoint();
+  std::variant<std::vector<std::string>, Error> restore(CheckpointId id);
+  // Any thread. It does nothing for one that is not held.
+  void discard(CheckpointId id);
+
   // Any thread. `from_session_thread` spares a wake-up.
   void reply(std::uint64_t ticket, ToolAnswer answer, bool from_session_thread);
   // Stops that request if it is under way, or as it begins. One that has ended is left alone.
@@ -80,7 +87,7 @@ class Session final : public Pool::Member {
   std::shared_ptr<Workspace> share_workspace();
   void place_script(const std::string& name, std::string_view source);
   // After WorkerSlot::prepare_fork.
-  Forked fork_with(SessionSettings settings, bool is_disposable);
+  Forked fork_with(SessionSettings settings, bool is_disposable, bool is_only_read);
 
   const std::shared_ptr<Pool> pool_;
   const SessionSettings settings_;
@@ -88,6 +95,7 @@ class Session final : public Pool::Member {
   SessionState state_;
   DeferredWarnings deferred_;
   WorkerSlot worker_;
+  Checkpoints checkpoints_{*pool_, settings_.limits, state_, deferred_, worker_};
   std::optional<ActiveRequest> current_;
   // The last script's. A fork shares it.
   std::shared_ptr<const ScriptFile> script_file_;

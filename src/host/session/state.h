@@ -42,8 +42,9 @@ struct SessionState {
   History history;
   // The worker holds more than `setup` would give a new one.
   bool has_run_code = false;
-  // The standby from before the last change would lack nothing that the host takes for sent.
-  bool last_change_was_step = false;
+  // Of the last request after which the standby was renewed. The one from before a kSetup would
+  // lack something that the host takes for sent.
+  Effect last_effect = Effect::kSetup;
 
   // The worker and its standby have gone.
   void keep_only_setup();

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <system_error>
 
 #include "host/session/explain.h"
 #include "host/session/explain_standby.h"
@@ -41,17 +42,29 @@ void WorkerSlot::renew_standby(bool is_needed_later) {
   take_checkpoint(is_needed_later && wants_standby());
 }
 
-void WorkerSlot::take_checkpoint(bool wanted, std::string_view scope) {
+void WorkerSlot::take_checkpoint(bool wanted, bool is_main_thread_only) {
+  is_standby_due_ = false;
   if (!wanted) {
     monitor_->drop_standby();
     return;
   }
   files_.before_checkpoint();
   if (!monitor_->begin_checkpoint(settings_.limits.memory)) return;
+  const std::string_view scope = is_main_thread_only ? wire::kMainThreadOnly
+                                 : shares_pages_     ? wire::kSharedPages
+                                                     : "";
   connection_->writer.add(wire::Checkpoint{},
                           scope.empty() ? nullptr : wire::share(wire::Buffer(scope)));
   // If the worker does not take it, the checkpoint's deadline sees to that.
   connection_->writer.write_to(connection_->channel.get(), MSG_DONTWAIT);
+}
+
+bool WorkerSlot::has_moved_on_in_query() {
+  if (!wants_standby()) return false;
+  const StandbyContents contents = monitor_->standby_contents();
+  if (contents.has_active_threads() || files_.may_have_changed()) return true;
+  const auto facts = sys::read_facts(monitor_->worker_pid());
+  return !facts || facts->threads != contents.threads + 1;
 }
 
 bool WorkerSlot::await_checkpoint() {
@@ -60,20 +73,25 @@ bool WorkerSlot::await_checkpoint() {
   if (!idle.loss) return idle.lost_standby;
   const bool had_code = state_.has_run_code;
   if (idle.undone) files_.reopen_request();
-  if (idle.undone && !state_.last_change_was_step) monitor_->release();
+  if (idle.undone && state_.last_effect == Effect::kSetup) monitor_->release();
   if (recover(true) == State::kReset && had_code) {
     deferred_.lose({std::move(*idle.loss)});
-  } else if (idle.undone) {
+  } else if (idle.undone && state_.last_effect != Effect::kQuery) {
     deferred_.lose({*idle.loss + ", so the step before this one was undone", State::kRolledBack});
   } else {
     deferred_.warn({"worker_restored", "Before this step, " + *idle.loss +
                                            ". It was restored, and no variable was lost."});
   }
+  if (due_promotion_) promote_or_lose();
   return connection_ && await_checkpoint();
 }
 
 void WorkerSlot::ensure_ready() {
-  if (await_checkpoint() && connection_ && wants_standby()) {
+  if (copy_source_) install_copy();
+  if (due_promotion_) promote_or_lose();
+  // One that was taken for a fork or a checkpoint has no files saved for it.
+  if (!settings_.rollback) monitor_->drop_standby();
+  if ((await_checkpoint() || is_standby_due_) && connection_ && wants_standby()) {
     take_checkpoint(true);
     await_checkpoint();
   }
@@ -158,66 +176,61 @@ State WorkerSlot::recover(bool resume) {
 }
 
 bool WorkerSlot::roll_back() {
+  due_promotion_ = wire::Promotion::kRollback;
   try {
-    wire::Link link;
-    files_.send_repairs(link.near.control.get());
-    auto promoted = monitor_->promote(link.far, wire::Promotion::kRollback);
-    if (!promoted) return false;
+    const auto failure = promote();
+    if (failure) deferred_.warn({"rollback_failed", "The rollback failed: " + *failure + "."});
+    return !failure;
+  } catch (const std::system_error&) {
+    return true;
+  }
+}
+
+std::optional<std::string> WorkerSlot::promote() {
+  if (const auto& fault = files_.restore_fault()) {
+    return "the saved state may disagree with its open files (" + *fault + ")";
+  }
+  wire::Link link;
+  files_.send_repairs(link.near.control.get());
+  try {
+    auto promoted = monitor_->promote(link.far, *std::exchange(due_promotion_, std::nullopt));
+    if (!promoted) return "the saved state's process has been killed";
     link.far = {};
     take_over(std::move(*promoted), std::move(link.near));
-    return true;
+    return std::nullopt;
   } catch (const std::exception& fault) {
-    deferred_.warn({"rollback_failed", std::string("The rollback failed: ") + fault.what() + "."});
-    return false;
+    return fault.what();
+  }
+}
+
+void WorkerSlot::promote_or_lose() {
+  if (const auto failure = promote()) {
+    discard();
+    deferred_.lose({"the session could not go back (" + *failure + ")"});
   }
 }
 
 void WorkerSlot::take_over(Monitor::PromotedStandby promoted, LinkEnds link) {
   connect(std::move(promoted.standby.process), std::move(link), std::move(promoted.gate));
+  files_.set_repairs({});
   for (std::string& warning : promotion_warnings(promoted.standby.contents, promoted.reason)) {
+    // A restore has told of these already.
+    if (promoted.reason == wire::Promotion::kRestore) break;
     deferred_.warn({"not_in_checkpoint", std::move(warning)});
   }
   renew_standby(true);
 }
 
+void WorkerSlot::disconnect() {
+  drop_copy();
+  connection_.reset();
+}
+
 void WorkerSlot::discard() {
+  drop_copy();
   monitor_->release();
   connection_.reset();
   state_.keep_only_setup();
-}
-
-std::optional<Error> WorkerSlot::prepare_fork(bool is_only_read) {
-  ensure_ready();
-  if (!pool_.can_fork()) return fork_refusal("the kernel gives no seccomp listener here");
-  if (monitor_->standby_state() == StandbyState::kNone) {
-    take_checkpoint(true);
-    await_checkpoint();
-  }
-  if (const auto loss = deferred_.loss()) return loss->error();
-  const auto obstacle = obstacle_to_fork(monitor_->standby_contents());
-  if (!is_only_read) return obstacle ? std::optional(fork_refusal(*obstacle)) : std::nullopt;
-  if (!obstacle && !restores_python_threads(monitor_->standby_contents())) return std::nullopt;
-  take_checkpoint(true, wire::kMainThreadOnly);
-  await_checkpoint();
-  if (monitor_->standby_state() != StandbyState::kNone) return std::nullopt;
-  renew_standby(true);
-  return fork_refusal("no copy of its process could be made");
-}
-
-std::optional<Error> WorkerSlot::fork_into(WorkerSlot& child) {
-  wire::Link link;
-  auto promoted = monitor_->promote(link.far, wire::Promotion::kFork);
-  if (!promoted) return fork_refusal("no copy of its process could be made");
-  link.far = {};
-  renew_standby(true);
-  if (const auto names = monitor_->child_names(); !names.empty()) {
-    child.deferred_.warn(
-        {"not_in_checkpoint",
-         "This session is a fork, and the session that it was made from keeps its " +
-             list_children(names) + ". Here they count as killed."});
-  }
-  child.take_over(std::move(*promoted), std::move(link.near));
-  return std::nullopt;
 }
 
 }  // namespace stepbox::host

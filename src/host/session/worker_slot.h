@@ -30,17 +30,30 @@ class WorkerSlot {
 
   // The worker's state has changed, so its standby is of no more use.
   void renew_standby(bool is_needed_later);
+  // After a request that is meant to change nothing: threads have run, or files may have changed. A
+  // standby from before it would then be of another moment than the files that go back with it.
+  bool has_moved_on_in_query();
   // After the loss of the worker. Unless `resume`, it only says what a successor would hold.
   State recover(bool resume);
   // Ends the processes. The next request starts a new worker.
   void discard();
-  void disconnect() { connection_.reset(); }
+  void disconnect();
 
   // Sees to a standby for fork_into. Returns why there can be none. One that
   // `is_only_read` lacks the threads that would act in both sessions.
   std::optional<Error> prepare_fork(bool is_only_read = false);
   // The standby is a copy of the variables already, so it becomes the worker of `child`.
-  std::optional<Error> fork_into(WorkerSlot& child);
+  std::optional<Error> fork_into(WorkerSlot& child, bool is_only_read);
+
+  // Sees to a standby for keep_standby, and holds all else still. Returns why there can be none.
+  std::optional<Error> prepare_to_keep();
+  // Hands it over. A copy of it takes its place.
+  std::shared_ptr<KeptStandby> keep_standby();
+  // A restore has these steps, with the files put back before the last. The first changes nothing
+  // that shows, and the second returns false if the worker may still be writing.
+  void prepare_to_restore(KeptStandby& kept);
+  bool end_for_restore(std::vector<Warning>& warnings);
+  void resume_from(std::shared_ptr<KeptStandby> kept, RepairList repairs);
 
   // A new worker would be the same as this one, so it needs no standby.
   bool is_replaceable() const { return settings_.rollback && !state_.has_run_code; }
@@ -56,7 +69,16 @@ class WorkerSlot {
  private:
   // True if the standby has been killed since it was taken.
   bool await_checkpoint();
-  void take_checkpoint(bool wanted, std::string_view scope = {});
+  void take_checkpoint(bool wanted, bool is_main_thread_only = false);
+  // Sees to a current standby, whatever the settings. Returns the loss that the model has yet to be
+  // told of, if any.
+  std::optional<Loss> require_standby();
+  void install_copy();
+  void drop_copy();
+  // Returns the reason if the standby is lost. If the host only lacks descriptors, it throws
+  // and the promotion stays due.
+  std::optional<std::string> promote();
+  void promote_or_lose();
   bool wants_standby() const;
   void connect(sys::Process process, LinkEnds link, std::shared_ptr<SyscallGate> gate);
   // Puts the standby in the place of a lost worker. False if that could not be done.
@@ -74,6 +96,14 @@ class WorkerSlot {
   const std::shared_ptr<Monitor> monitor_;
   FileTracker files_;
   std::optional<Connection> connection_;
+  // Its copy is to be the next standby.
+  std::shared_ptr<KeptStandby> copy_source_;
+  // There is no worker, and the files are back. The next request promotes the standby.
+  std::optional<wire::Promotion> due_promotion_;
+  // A standby is wanted, and was put off so that the worker's threads would stay parked.
+  bool is_standby_due_ = false;
+  // Standbys may be kept for long, so the worker must not copy ahead what it shares with them.
+  bool shares_pages_ = false;
   PendingCalls pending_calls_;
   const std::shared_ptr<ConnectionLog> connection_log_ = std::make_shared<ConnectionLog>();
 };

@@ -30,7 +30,7 @@ const char* ForkWorkspace::obstacle() const {
 
 WorkspaceRestorer::WorkspaceRestorer(std::shared_ptr<ForkWorkspace> workspace)
     : workspace_(std::move(workspace)) {
-  workspace_->snapshot.save();
+  workspace_->files->save(false);
   workspace_->status = Status::kInUse;
 }
 
@@ -44,7 +44,9 @@ WorkspaceRestorer::~WorkspaceRestorer() {
     const bool has_exited = !pidfd_ ||
                             workspace_->spinner.wait_for([&] { return is_exiting(worker_); }) ||
                             sys::wait_readable(pidfd_.get(), deadline);
-    const bool is_restored = has_exited && workspace_->snapshot.restore().empty();
+    const Restoration done =
+        workspace_->files->restore({.have_writers_gone = has_exited, .spares_others = false});
+    const bool is_restored = has_exited && done.is_whole() && done.failures.empty();
     workspace_->status = is_restored ? Status::kFree : Status::kNotRestored;
   } catch (const std::exception&) {
     workspace_->status = Status::kNotRestored;

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <memory>
 
-#include "host/workspace/snapshot.h"
+#include "host/workspace/file_rollback.h"
 #include "sys/fd.h"
 #include "sys/spinner.h"
 
@@ -15,12 +15,12 @@ struct ForkWorkspace {
 
   ForkWorkspace(std::shared_ptr<TrackedFolder> folder, CopyStore::MakeFolder make_folder,
                 std::uint64_t budget)
-      : snapshot(std::move(folder), std::move(make_folder), budget) {}
+      : files(std::move(folder), std::move(make_folder), budget) {}
 
   // Null if it is free for a fork.
   const char* obstacle() const;
 
-  WorkspaceSnapshot snapshot;
+  WorkspaceRollback files;
   std::atomic<Status> status = Status::kFree;
   sys::Spinner spinner;
 };

@@ -8,12 +8,12 @@
 #include <string>
 #include <vector>
 
-#include "sys/file_status.h"
+#include "host/workspace/saved_file.h"
 
 namespace stepbox::host {
 
-// Copies of files, one for each inode, in a folder that the code cannot reach. A copy lasts while
-// its file has a name here or is open.
+// The latest copy of each inode, in a folder that the code cannot reach. A copy lasts while its
+// file has a name here or is open. No SavedFile may outlast the store.
 class CopyStore {
  public:
   // Makes a new, empty folder. It is called when the first copy is needed.
@@ -26,6 +26,13 @@ class CopyStore {
   // Any thread. Copying fails from now on.
   void cancel() { cancelled_ = true; }
 
+  // From now on, a copy that is about to change or go is first added to `superseded`, unless that
+  // has one of the file already, or the file is newer than this call. Null for none.
+  void keep_superseded_in(SavedFiles* superseded) {
+    superseded_ = superseded;
+    ++era_;
+  }
+
   // Null if `path` is a folder now, or nothing.
   void set_name(const std::string& path, const sys::FileId* id);
   void set_open(std::set<sys::FileId> ids);
@@ -34,58 +41,54 @@ class CopyStore {
   struct Use {
     // It may have been written to in a way that leaves its times as they were.
     bool must_compare = false;
-    // A hard link is kept too, which can bring back the very inode once it has been deleted.
     bool keeps_link = false;
   };
   // Brings the copy of the file that `handle` names up to date. If that fails, there is none.
   void renew(int handle, Use use);
+  // The file with the status `now` has just been given the content of `saved`, and so shares it.
+  void adopt(const SavedFile& saved, const sys::FileStatus& now);
 
-  // The names of the files whose next change might not show in their times.
+  // The names of the files whose next change might not show in their times, or whose copy failed.
   std::vector<std::string> unsettled_names() const;
-  void unsettle_all();
   bool has_unsettled() const { return !unsettled_.empty(); }
+  void unsettle_all();
+  // There may be room for them now.
+  void unsettle_too_large();
+
+  // These two are empty for a file that is not known.
   const std::set<std::string>& names_of(const sys::FileId& id) const { return copy_of(id).names; }
-
-  bool has(const sys::FileId& id) const { return copy_of(id).number != 0; }
-  // Whether it was its size that kept a file from being copied, and no fault.
-  bool is_too_large(const sys::FileId& id) const { return copy_of(id).is_too_large; }
-  // The path of the kept hard link, if there is one.
-  std::string link_to(const sys::FileId& id) const;
-
-  // Gives the file that `handle` names the content, mode and time of the copy of `id`.
-  bool put_back(const sys::FileId& id, int handle, bool must_compare) const;
+  const SavedFile& saved(const sys::FileId& id) const { return copy_of(id).saved; }
 
  private:
   struct Copy {
     std::set<std::string> names;
-    // Names the copy in the folder. 0 if there is none.
-    std::uint64_t number = 0;
-    // Of the original, when it was copied.
-    sys::FileStatus status;
-    bool has_link = false;
-    bool is_too_large = false;
+    SavedFile saved;
+    std::uint64_t first_era = 0;
   };
 
-  // An empty one if there is none.
+  Copy& add(const sys::FileId& id);
   const Copy& copy_of(const sys::FileId& id) const;
-  bool is_current(const Copy& copy, const sys::FileStatus& status) const;
-  bool write(Copy& copy, int handle, sys::FileStatus status, bool keeps_link);
-  void drop_content(Copy& copy);
-  bool add_link(Copy& copy, int handle);
-  void drop_link(Copy& copy);
-  std::string content_path(const Copy& copy) const;
+  SavedFile& to_change(const sys::FileId& id);
+  void set_settled(const sys::FileId& id, bool is_settled);
+  bool write(SavedFile& saved, int handle, std::uint64_t room);
+  void add_link(SavedFile& saved, int handle);
+  // Null if the folder cannot be made.
+  std::shared_ptr<StoredFile> new_file();
 
   const MakeFolder make_folder_;
   const std::uint64_t budget_;
   std::atomic<bool> cancelled_ = false;
   std::string folder_;
+  std::uint64_t used_ = 0;
+  std::uint64_t last_number_ = 0;
   std::map<sys::FileId, Copy> copies_;
+  SavedFiles* superseded_ = nullptr;
+  std::uint64_t era_ = 0;
   std::map<std::string, sys::FileId> id_of_name_;
   std::set<sys::FileId> open_;
   std::set<sys::FileId> unsettled_;
+  std::set<sys::FileId> too_large_;
   std::vector<sys::FileId> perhaps_unused_;
-  std::uint64_t used_ = 0;
-  std::uint64_t last_number_ = 0;
 };
 
 }  // namespace stepbox::host

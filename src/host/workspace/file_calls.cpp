@@ -167,11 +167,11 @@ std::size_t FileReader::read(std::span<char> buffer) const {
   return static_cast<std::size_t>(count);
 }
 
-std::string replace_file(const RootFolder& root, std::string_view path, std::string_view content) {
+std::string replace_file(const RootFolder& root, std::string_view path, std::string_view content,
+                         const std::string& scratch) {
   const Place place = PathResolver(root, path).resolve(true);
   if (place.entry) require_regular(place, path);
   const int folder = place.folder.get();
-  const std::string scratch = sys::scratch_name();
   const mode_t mode = place.entry ? place.status.mode & ACCESSPERMS : DEFFILEMODE;
   const sys::Fd file(
       ::openat(folder, scratch.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));

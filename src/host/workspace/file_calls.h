@@ -47,6 +47,8 @@ class FileReader {
 // Makes the parent folders. The file is replaced in one move, so that nobody sees half of it, a
 // failure loses nothing, and a descriptor that the code has open cannot write over it.
 // Returns where it is, with the links resolved.
-std::string replace_file(const RootFolder& root, std::string_view path, std::string_view content);
+// The file has the name `scratch`, in the same folder, until it is whole.
+std::string replace_file(const RootFolder& root, std::string_view path, std::string_view content,
+                         const std::string& scratch);
 
 }  // namespace stepbox::host

@@ -7,12 +7,14 @@
 #include <vector>
 
 #include "sys/beneath.h"
+#include "sys/lookup_faults.h"
 #include "sys/tree.h"
 
 namespace stepbox::host {
 namespace {
 
 constexpr std::size_t kSmallWorkspace = 200;
+constexpr std::size_t kMostScratchNames = 16'384;
 constexpr std::ptrdiff_t kMaxIndexedDepth = 64;
 constexpr std::uint32_t kNameEvents = IN_CREATE | IN_DELETE | IN_MOVE;
 
@@ -29,7 +31,9 @@ bool is_same_entry(const Entry& a, const Entry& b) {
 std::optional<Entry> read_entry(int folder, const char* name) {
   const auto status = sys::status_at(folder, name);
   if (!status) return {};
-  return Entry{*status, S_ISLNK(status->mode) ? sys::read_link(folder, name) : ""};
+  Entry entry{*status, S_ISLNK(status->mode) ? sys::read_link(folder, name) : ""};
+  if (S_ISLNK(status->mode) && entry.target.empty()) return {};
+  return entry;
 }
 
 FileIndex::FileIndex(const RootFolder& root, std::string ignored, Listener listener,
@@ -59,7 +63,19 @@ bool FileIndex::is_still_empty() {
   return is_empty;
 }
 
+void FileIndex::note_scratch_name(const std::string& path) {
+  if (scratch_names_.size() < kMostScratchNames) scratch_names_.insert(path);
+}
+
 void FileIndex::refresh(Effort effort) {
+  is_stale_ = !sys::retry_on_faults([&](const sys::LookupFaults& faults) {
+    try_refresh(effort);
+    needs_scan_ |= faults.any();
+  });
+  scratch_names_.clear();
+}
+
+void FileIndex::try_refresh(Effort effort) {
   const bool is_watching = !watch_of_folder_.empty();
   if (!is_watching && entries_.empty() && is_still_empty()) return;
 
@@ -73,7 +89,10 @@ void FileIndex::refresh(Effort effort) {
     const bool is_root_itself = place.second.empty() && folder->second.empty();
     needs_scan_ |= is_root_itself && (flags & (IN_IGNORED | IN_MOVE_SELF)) != 0;
   }
-  for (const std::string& path : suspects_) events.try_emplace(path, 0);
+  for (const std::string& path : suspects_) events[path] |= IN_CLOSE_WRITE;
+  for (const std::string& path : scratch_names_) {
+    if (const auto event = events.find(path); event != events.end()) event->second = 0;
+  }
   const auto wants_scan = [&] {
     return needs_scan_ || (is_over_capacity_ && entries_.size() < size_when_full_ / 2) ||
            (may_have_missed_ && (effort == Effort::kThorough || entries_.size() < kSmallWorkspace));
@@ -103,7 +122,7 @@ void FileIndex::apply_events(int root, const std::map<std::string, Flags>& event
     }
     auto now = folder ? read_entry(folder.get(), sys::name_of(path)) : std::nullopt;
     if (!now && (folder ? errno != ENOENT : !open_path)) {
-      // Not known to be gone: the host may be out of descriptors.
+      // It is not known to be gone.
       needs_scan_ = true;
       continue;
     }
@@ -161,7 +180,7 @@ bool FileIndex::scan(int root, const std::string& folder) {
       parent ? sys::open_for_listing(parent.get(), folder.empty() ? "." : sys::name_of(folder))
              : sys::Fd();
   const auto status = sys::status_of(fd);
-  needs_scan_ |= !status && (errno == EMFILE || errno == ENFILE || folder.empty());
+  needs_scan_ |= !status && folder.empty();
   if (!status || status->id.device != device_ || !watch(fd.get(), folder)) return false;
 
   std::unordered_set<std::string> names;

@@ -52,8 +52,10 @@ class FileIndex {
   // name if that may have happened; kQuick does so only in a small workspace.
   enum class Effort { kQuick, kThorough };
   void refresh(Effort effort);
-  // The next refresh looks at `path` even without an event, as a mapped file needs.
+  // The next refresh takes `path` for touched even without an event, as a mapped file needs.
   void suspect(const std::string& path) { suspects_.insert(path); }
+  // The host has used this name for a moment, and not for a link to any file that is known.
+  void note_scratch_name(const std::string& path);
   void suspect_all() { needs_scan_ = true; }
   // Without events, only its time shows that a file has changed. So let the clock move on.
   void await_distinct_times() const;
@@ -61,6 +63,8 @@ class FileIndex {
   // A folder comes before what it holds.
   const std::map<std::string, Entry>& entries() const { return entries_; }
   const Entry* find(const std::string& path) const;
+  // The last refresh met faults, so anything may be out of date.
+  bool is_stale() const { return is_stale_; }
   bool is_over_capacity() const { return is_over_capacity_; }
   const std::set<std::string>& partial_folders() const { return partial_folders_; }
   // By how much entries have been seen to grow so far, whatever shrank or went meanwhile.
@@ -72,6 +76,7 @@ class FileIndex {
  private:
   using Flags = std::uint32_t;
 
+  void try_refresh(Effort effort);
   bool is_still_empty();
   void apply_events(int root, const std::map<std::string, Flags>& events);
   void scan_all(int root);
@@ -112,8 +117,10 @@ class FileIndex {
   std::optional<sys::FileStatus> empty_root_;
 
   std::set<std::string> suspects_;
+  std::set<std::string> scratch_names_;
   std::deque<std::string> pending_folders_;
   bool needs_scan_ = true;
+  bool is_stale_ = false;
   bool may_have_missed_ = false;
 };
 

@@ -11,30 +11,41 @@ namespace {
 // A mapped file of up to this size is compared before each step, in case the host writes to it.
 constexpr std::uint64_t kCheapToCompare = std::uint64_t{1} << 20;
 
-std::string main_of(const std::string& path) { return std::string(main_file_of(path)); }
-
-bool is_folder(const std::optional<Entry>& entry) { return entry && entry->status.is_folder(); }
-
 }  // namespace
 
 FileRollback::FileRollback(TrackedFolder& folder, ChangeLog& log, RollbackScope scope,
                            CopyStore::MakeFolder make_folder, std::uint64_t budget)
-    : folder_(folder), log_(log), copies_(std::move(make_folder), budget) {
-  if (scope == RollbackScope::kAll) tree_.emplace(folder_, copies_);
-}
+    : folder_(folder),
+      log_(log),
+      covers_all_(scope == RollbackScope::kAll),
+      copies_(std::move(make_folder), budget) {}
 
 // Saving
 
-void FileRollback::list_files_of(pid_t standby) {
-  const std::vector<HeldFile> earlier = std::exchange(held_, {});
-  holder_ = standby;
+void FileRollback::note_holder(Holder holder) {
+  Holdings& held = latest_.holdings;
+  if (holder.pid == held.pid && !held.is_unchecked) return;
+  // A standby that has not read its memory map cannot say that a native library has mapped a file.
+  bool has_files = false;
+  if (holder.pid != 0) {
+    const auto lock = folder_.lock();
+    has_files = !folder_.index().entries().empty();
+  }
+  const std::pair signs(holder.digest, has_files ? sys::count_non_data_pages(holder.pid) : 0);
+  if (std::exchange(listed_, signs) == signs && !holds_files()) {
+    held.pid = holder.pid;
+    return;
+  }
   has_new_holder_ = true;
-  is_unchecked_ = false;
-  if (standby == 0) return;
-  auto files = list_held_files(standby, folder_.root());
-  is_unchecked_ = !files;
-  if (!files) return;
-  for (HeldFile& file : *files) {
+  auto files =
+      holder.pid == 0 ? std::vector<HeldFile>() : list_held_files(holder.pid, folder_.root());
+  const std::vector<HeldFile> earlier = std::exchange(held, {.pid = holder.pid}).files;
+  held.is_unchecked = !files;
+  const sys::LookupFaults faults;
+  for (HeldFile& file : std::move(files).value_or(std::vector<HeldFile>())) {
+    for (const sys::OpenDescriptor& descriptor : file.descriptors) {
+      if (file.is_inside) held.ids.emplace(descriptor.number, file.status.id);
+    }
     if (!file.needs_saving()) continue;
     // /proc goes on naming the link by which a file was opened, and not one that a rollback made.
     const auto known =
@@ -46,49 +57,108 @@ void FileRollback::list_files_of(pid_t standby) {
       file.status.id = known->status.id;
       file.has_name = true;
     }
-    held_.push_back(std::move(file));
+    held.files.push_back(std::move(file));
   }
+  if (faults.any()) held = {.pid = holder.pid, .is_unchecked = true};
 }
 
 void FileRollback::suspect_held_files() {
-  for (const HeldFile& file : held_) {
-    if (file.is_inside && file.has_name) folder_.index().suspect(file.path);
+  for (const HeldFile& file : held().files) {
+    if (file.is_inside && file.has_name && file.has_writable_mapping()) {
+      folder_.index().suspect(file.path);
+    }
+  }
+}
+
+void FileRollback::take_changes() {
+  const FileIndex& index = folder_.index();
+  const Changes changes = std::exchange(log_.changes, {});
+  if (!kept_.empty()) {
+    Changes& since_kept = kept_.rbegin()->second.changes;
+    extend(since_kept, changes);
+    for (const auto& [path, change] : changes) {
+      if (!since_kept.at(path).before && index.find(path) == nullptr) since_kept.erase(path);
+    }
+  }
+  if (!covers_all_) return;
+  const auto note = [&](const std::string& path, const Entry* entry) {
+    has_changes_ = true;
+    const bool can_be_linked = entry != nullptr && !entry->status.is_folder();
+    copies_.set_name(path, can_be_linked ? &entry->status.id : nullptr);
+    if (entry != nullptr && entry->status.is_file()) stale_.insert(path);
+  };
+  if (has_saved_) {
+    for (const auto& [path, change] : changes) note(path, index.find(path));
+  } else {
+    for (const auto& [path, entry] : index.entries()) note(path, &entry);
   }
 }
 
 void FileRollback::save(bool starts_step) {
+  using enum Moment::Extent;
   bool is_shared = false;
   {
     const auto lock = folder_.lock();
     FileIndex& index = folder_.index();
-    index.refresh(tree_ ? FileIndex::Effort::kThorough : FileIndex::Effort::kQuick);
-    if (starts_step) index.await_distinct_times();
-    const Changes changes = std::exchange(log_.changes, {});
+    index.refresh(covers_all_ ? FileIndex::Effort::kThorough : FileIndex::Effort::kQuick);
+    if (starts_step || !log_.is_sessions) index.await_distinct_times();
+    take_changes();
     log_.is_in_step = starts_step;
-    log_.is_continuous = tree_ || !held_.empty();
-    if (tree_) tree_->note_changes(changes);
-    is_shared = folder_.users() > 1;
+    log_.is_continuous = covers_all_ || !held().files.empty();
+    latest_.extent = !covers_all_               ? kHeldFiles
+                     : index.is_stale()         ? kUnreadable
+                     : index.is_over_capacity() ? kTooMany
+                                                : kWorkspace;
+    lacks_watches_ = index.lacks_watches();
+    is_shared = folder_.has_several_sessions();
   }
   has_saved_ = true;
-  const bool has_held_work = !held_.empty() || has_new_holder_;
-  if (!has_held_work && !(tree_ && tree_->has_work())) return;
-  const sys::Fd root = held_.empty() && !tree_ ? sys::Fd() : folder_.root().open();
-  save_held_files(root.get(), is_shared);
-  if (tree_) tree_->renew_copies(root.get());
+  if (held().files.empty() && !has_new_holder_ && !has_changes_ &&
+      !(covers_all_ && copies_.has_unsettled())) {
+    return;
+  }
+  const bool is_saved = sys::retry_on_faults([&](const sys::LookupFaults& faults) {
+    const sys::Fd root = held().files.empty() && !covers_all_ ? sys::Fd() : folder_.root().open();
+    Holdings saved = held();
+    if (!faults.any()) save_held_files(root.get(), saved, has_new_holder_ || is_shared);
+    if (!faults.any() && covers_all_) renew_copies(root.get(), faults);
+    if (!faults.any()) latest_.holdings = std::move(saved);
+  });
+  has_new_holder_ = has_changes_ = !is_saved;
+  if (is_saved) return;
+  // A copy that is out of date must not be put back.
+  if (holds_files()) latest_.holdings = {.pid = held().pid, .is_unchecked = true};
+  if (covers_all_) latest_.extent = kUnreadable;
 }
 
-void FileRollback::save_held_files(int root, bool is_shared) {
-  named_.clear();
+void FileRollback::renew_copies(int root, const sys::LookupFaults& faults) {
+  const bool must_compare = !stale_.empty() && hides_mapped_writes(root);
+  // First, to make room.
+  copies_.discard_unused();
+  for (std::string& path : copies_.unsettled_names()) stale_.insert(std::move(path));
+  for (auto path = stale_.begin(); path != stale_.end(); path = stale_.erase(path)) {
+    const sys::Fd handle = sys::find_entry(root, *path);
+    if (handle) copies_.renew(handle.get(), {.must_compare = must_compare});
+    if (faults.any()) return;
+    if (!handle) copies_.set_name(*path, nullptr);
+  }
+  copies_.discard_unused();
+  // Neither an event nor a time would tell of such a write.
+  if (lacks_watches_ && hides_mapped_writes(root)) copies_.unsettle_all();
+}
+
+void FileRollback::save_held_files(int root, Holdings& held, bool may_be_written) {
+  held.named.clear();
   std::set<sys::FileId> ids;
   std::vector<std::string> side_files;
-  for (HeldFile& file : held_) {
+  for (HeldFile& file : held.files) {
     // The host may have moved or replaced it since it was listed.
     file.has_name = file.has_name && file.find(root, 0);
     if (!file.is_inside) continue;
     ids.insert(file.status.id);
-    if (file.has_name) note_names(root, file);
+    if (file.has_name) note_names(root, file, held);
   }
-  for (const auto& [path, entry] : named_) {
+  for (const auto& [path, entry] : held.named) {
     if (entry && entry->status.is_file() && ids.insert(entry->status.id).second) {
       side_files.push_back(path);
     }
@@ -96,29 +166,28 @@ void FileRollback::save_held_files(int root, bool is_shared) {
   copies_.set_open(std::move(ids));
   copies_.discard_unused();
 
-  const bool has_run = std::exchange(has_new_holder_, false);
-  const bool hides_writes = has_run && !held_.empty() && hides_mapped_writes(root);
-  for (HeldFile& file : held_) {
-    const sys::Fd handle = file.find(root, holder_);
+  const bool hides_writes = has_new_holder_ && !held.files.empty() && hides_mapped_writes(root);
+  for (HeldFile& file : held.files) {
+    const sys::Fd handle = file.find(root, held.pid);
     if (!handle) continue;
-    const bool may_be_written = has_run || is_shared || file.status.space <= kCheapToCompare;
     if (file.is_inside) {
-      copies_.renew(handle.get(), {.must_compare = hides_writes ||
-                                                   (file.has_writable_mapping() && may_be_written),
-                                   .keeps_link = file.has_name});
+      const bool is_suspect =
+          file.has_writable_mapping() && (may_be_written || file.status.space <= kCheapToCompare);
+      copies_.renew(handle.get(),
+                    {.must_compare = hides_writes || is_suspect, .keeps_link = file.has_name});
     }
     file.status = sys::status_of(handle).value_or(file.status);
     // With no copy to compare, only its time can show that the step has changed it.
-    if (!copies_.has(file.status.id)) sys::await_next_tick(file.status.changed);
+    if (!copies_.saved(file.status.id).has_content()) sys::await_next_tick(file.status.changed);
   }
   for (const std::string& path : side_files) copies_.renew(sys::find_entry(root, path).get(), {});
 }
 
-void FileRollback::note_names(int root, const HeldFile& file) {
+void FileRollback::note_names(int root, const HeldFile& file, Holdings& held) {
   const auto note = [&](const std::string& path) {
     const sys::Fd folder = sys::find_folder(root, sys::parent_of(path));
     auto entry = read_entry(folder.get(), sys::name_of(path));
-    return (entry || errno == ENOENT) && named_.try_emplace(path, std::move(entry)).second;
+    return (entry || errno == ENOENT) && held.named.try_emplace(path, std::move(entry)).second;
   };
   note(file.path);
   for (const std::string_view suffix : kSideFileSuffixes) {
@@ -132,161 +201,79 @@ void FileRollback::note_names(int root, const HeldFile& file) {
   }
 }
 
-// Restoring
+// Going back
 
-Restoration FileRollback::restore(pid_t standby, bool has_worker_exited) {
-  Restoration result{.is_unchecked = is_unchecked_};
+Restoration FileRollback::restore(RestoreTerms terms) {
   const auto lock = folder_.lock();
-  FileIndex& index = folder_.index();
-  const sys::Fd root = folder_.root().open();
   suspect_held_files();
-  index.refresh(tree_ ? FileIndex::Effort::kThorough : FileIndex::Effort::kQuick);
-
-  Failures doubts;
-  Failures broken = find_broken_files(root.get(), standby, doubts);
-  RestorePlan plan;
-  if (!has_worker_exited || !root) {
-    for (const HeldFile& file : held_) broken.emplace(main_of(file.path), NotRestored::kFailed);
+  RestorePlan done;
+  Restoration result = restore_files(folder_, log_, copies_, latest_, terms, done);
+  if (!held().files.empty()) folder_.index().refresh(FileIndex::Effort::kQuick);
+  // What is back is no change of the step's, but its copy still has to be renewed.
+  for (auto& [path, change] : log_.changes) {
+    const Entry* now = folder_.index().find(path);
+    if (now != nullptr && done.contains(path) && done.at(path).entry) change = {.before = *now};
   }
-  for (int round = 0; has_worker_exited && root && round < kRestoreRounds; ++round) {
-    const bool is_last_round = !index.is_over_capacity();
-    result.failures.clear();
-    plan = make_plan(root.get(), broken, result);
-    if (round == 0) unshare_new_names(root.get(), plan);
-    result.failures.merge(restore_tree(root.get(), plan, copies_));
-    if (result.is_whole && !is_last_round) index.suspect_all();
-    index.refresh(FileIndex::Effort::kQuick);
-    if (!result.is_whole || is_last_round) break;
-  }
-  settle_held_files(root.get(), standby, plan, std::move(broken), result);
-  index.refresh(FileIndex::Effort::kQuick);
-  forget_restored(plan, result.failures);
-  result.failures.merge(doubts);
-  for (const std::string& path : index.partial_folders()) {
-    if (result.is_whole) result.failures.emplace(path, NotRestored::kUnknown);
+  // The kernel tells of some changes to a deleted file under its old name, which may be in new use.
+  for (const HeldFile& file : held().files) {
+    const auto change = log_.changes.find(file.path);
+    if (!file.has_name && change != log_.changes.end()) change->second.was_written = false;
   }
   return result;
 }
 
-Failures FileRollback::find_broken_files(int root, pid_t standby, Failures& doubts) const {
-  Failures broken;
-  for (const auto& [path, entry] : named_) {
-    const auto change = log_.changes.find(path);
-    if (change != log_.changes.end() && change->second.author != Change::Author::kStep &&
-        !is_folder(entry)) {
-      broken.emplace(main_of(path), NotRestored::kShared);
-    }
-  }
-  for (const HeldFile& file : held_) {
-    if (copies_.has(file.status.id)) continue;
-    const NotRestored reason = !file.is_inside                        ? NotRestored::kOutside
-                               : copies_.is_too_large(file.status.id) ? NotRestored::kTooLarge
-                                                                      : NotRestored::kFailed;
-    const auto now = sys::status_of(file.find(root, standby));
-    const auto change = file.has_name ? log_.changes.find(file.path) : log_.changes.end();
-    if ((change != log_.changes.end() && change->second.was_written) ||
-        (now ? !now->has_content_of(file.status) : file.status.id.device != 0)) {
-      broken.emplace(main_of(file.path), reason);
-    } else if (file.has_writable_mapping() && main_file_of(file.path) == file.path) {
-      // Writes to a page that is dirty already leave no sign.
-      doubts.emplace(file.path, reason);
-    }
-  }
-  return broken;
+void FileRollback::keep(std::uint64_t number) {
+  copies_.keep_superseded_in(&kept_.emplace(number, latest_).first->second.superseded);
 }
 
-RestorePlan FileRollback::make_plan(int root, const Failures& broken, Restoration& result) const {
-  RestorePlan plan;
-  result.is_whole = tree_ && tree_->can_restore(log_.changes);
-  result.was_too_many = tree_ && !result.is_whole;
-  if (result.is_whole) tree_->plan(log_.changes, true, plan, result.failures);
-  for (const auto& [path, entry] : named_) plan[path].entry = entry;
-
-  const bool hides_writes = hides_mapped_writes(root);
-  for (const HeldFile& file : held_) {
-    if (file.has_name && copies_.has(file.status.id) && plan.contains(file.path)) {
-      plan[file.path].must_compare |= hides_writes || file.has_writable_mapping();
-    }
+void FileRollback::discard(std::uint64_t number) {
+  const auto moment = kept_.find(number);
+  if (moment == kept_.end()) return;
+  if (moment != kept_.begin()) std::prev(moment)->second.extend(moment->second);
+  kept_.erase(moment);
+  copies_.keep_superseded_in(kept_.empty() ? nullptr : &kept_.rbegin()->second.superseded);
+  copies_.unsettle_too_large();
+  if (!kept_.empty()) return;
+  {
+    const auto lock = folder_.lock();
+    folder_.index().refresh(FileIndex::Effort::kQuick);
+    take_changes();
   }
-  // A journal that went back without its database would ruin it. A file that has no copy stays in
-  // the plan, which can do no more than move it back.
-  std::erase_if(plan, [&](const auto& one) {
-    const auto reason = broken.find(main_of(one.first));
-    const std::optional<Entry>& entry = one.second.entry;
-    return reason != broken.end() &&
-           (reason->second == NotRestored::kShared || !entry || copies_.has(entry->status.id));
-  });
-  return plan;
+  copies_.set_open({});
+  copies_.discard_unused();
 }
 
-// A name that the step gave to an open file must keep what the step wrote, while the inode goes
-// back.
-void FileRollback::unshare_new_names(int root, const RestorePlan& plan) const {
-  std::set<sys::FileId> going_back;
-  for (const HeldFile& file : held_) {
-    if (copies_.has(file.status.id) && plan.contains(file.path)) going_back.insert(file.status.id);
-  }
-  for (const auto& [path, change] : log_.changes) {
+Restoration FileRollback::restore_kept(std::uint64_t number, RestoreTerms terms) {
+  auto at = kept_.find(number);
+  Moment moment = at->second;
+  while (++at != kept_.end()) moment.extend(at->second);
+
+  const auto lock = folder_.lock();
+  suspect_held_files();
+  RestorePlan done;
+  Restoration result = restore_files(folder_, log_, copies_, moment, terms, done);
+  if (done.empty()) return result;
+  take_changes();
+  for (const auto& [path, target] : done) {
     const Entry* now = folder_.index().find(path);
-    if (now != nullptr && going_back.contains(now->status.id) && !plan.contains(path) &&
-        !(change.before && change.before->status.id == now->status.id)) {
-      unshare_file(root, path);
+    if (now != nullptr && target.saved.has_content() && !folder_.index().is_stale()) {
+      copies_.adopt(target.saved, now->status);
     }
   }
+  return result;
 }
 
-void FileRollback::settle_held_files(int root, pid_t standby, const RestorePlan& plan,
-                                     Failures broken, Restoration& result) const {
-  for (const auto& [path, reason] : result.failures) {
-    if (named_.contains(path)) broken.emplace(main_of(path), reason);
-  }
-  std::map<sys::FileId, std::string> moved;
-  for (const auto& [path, target] : plan) {
-    if (standby == 0 || !target.entry || result.failures.contains(path)) continue;
-    const auto now = sys::status_of(sys::find_entry(root, path));
-    if (now && now->id != target.entry->status.id) {
-      moved.emplace(target.entry->status.id, folder_.root().path() + "/" + path);
-    }
-  }
-  for (const HeldFile& file : held_) {
-    const sys::FileId& id = file.status.id;
-    const std::string main = main_of(file.path);
-    if (standby != 0 && !broken.contains(main) && copies_.has(id) && !file.has_name) {
-      const sys::Fd handle = file.find(root, standby);
-      if (!handle || !copies_.put_back(id, handle.get(), true)) {
-        broken.emplace(main, NotRestored::kFailed);
-      }
-    }
-  }
-  for (const HeldFile& file : held_) {
-    const std::string main = main_of(file.path);
-    if (const auto reason = broken.find(main); reason != broken.end()) {
-      result.failures.erase(file.path);
-      result.failures.insert_or_assign(main, reason->second);
-      if (standby != 0 && result.repairs.revoke(file)) result.revoked.insert(main);
-      moved.erase(file.status.id);
-    } else if (file.is_inside && file.has_name && main == file.path &&
-               (copies_.has(file.status.id) || !file.has_writable_mapping())) {
-      result.open_files.push_back(file.path);
-    }
-  }
-  std::ranges::sort(result.open_files);
-  result.repairs.reopen(standby, folder_.root(), moved);
+WorkspaceRollback::WorkspaceRollback(std::shared_ptr<TrackedFolder> folder,
+                                     CopyStore::MakeFolder make_folder, std::uint64_t budget)
+    : folder_(std::move(folder)),
+      rollback_(*folder_, log_, RollbackScope::kAll, std::move(make_folder), budget) {
+  const auto lock = folder_->lock();
+  folder_->add(log_);
 }
 
-// What is back is no change of the step's, but its copy still has to be renewed.
-void FileRollback::forget_restored(const RestorePlan& plan, const Failures& failures) {
-  for (auto& [path, change] : log_.changes) {
-    const Entry* now = folder_.index().find(path);
-    if (now != nullptr && plan.contains(path) && !failures.contains(path) && plan.at(path).entry) {
-      change = {.before = *now};
-    }
-  }
-  // The kernel tells of some changes to a deleted file under its old name, which may be in new use.
-  for (const HeldFile& file : held_) {
-    const auto change = log_.changes.find(file.path);
-    if (!file.has_name && change != log_.changes.end()) change->second.was_written = false;
-  }
+WorkspaceRollback::~WorkspaceRollback() {
+  const auto lock = folder_->lock();
+  folder_->remove(log_);
 }
 
 }  // namespace stepbox::host

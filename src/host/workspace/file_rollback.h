@@ -1,82 +1,89 @@
 #pragma once
 
 #include <map>
-#include <optional>
+#include <memory>
 #include <set>
 #include <string>
-#include <vector>
 
-#include "host/workspace/held_files.h"
-#include "host/workspace/repair_list.h"
-#include "host/workspace/snapshot.h"
+#include "host/workspace/file_restore.h"
 #include "stepbox/files.h"
+#include "sys/lookup_faults.h"
 
 namespace stepbox::host {
 
-// What a rollback did about files.
-struct Restoration {
-  // The whole workspace is back, but for `failures`.
-  bool is_whole = false;
-  // RollbackScope::kAll was asked for, but the index does not hold the whole workspace.
-  bool was_too_many = false;
-  // The saved state's files could not be listed, so they may disagree with it.
-  bool is_unchecked = false;
-  // The open files that are back, without their side files.
-  std::vector<std::string> open_files;
-  Failures failures;
-  // The files among those that the saved state can no longer write to.
-  std::set<std::string> revoked;
-  RepairList repairs;
-};
-
-// Keeps copies of the files that must agree with a session's saved state, and puts them back.
+// Keeps the files that must agree with a saved state, and puts them back. Saving costs as much as
+// has changed. One thread at a time may use it.
 class FileRollback {
  public:
-  // `log` is the session's, and one of `folder`'s.
+  // `log` is one of `folder`'s, and becomes this one's to empty.
   FileRollback(TrackedFolder& folder, ChangeLog& log, RollbackScope scope,
                CopyStore::MakeFolder make_folder, std::uint64_t budget);
 
-  bool holds_files() const { return !held_.empty() || is_unchecked_; }
+  bool holds_files() const { return !held().files.empty() || held().is_unchecked; }
+  bool is_unchecked() const { return held().is_unchecked; }
+  // Also those that it only reads.
+  bool holds_any_file() const { return holds_files() || !held().ids.empty(); }
+  // No fault has kept the latest moment from being saved.
+  bool is_saved() const { return latest_.extent != Moment::Extent::kUnreadable && !is_unchecked(); }
   bool has_saved() const { return has_saved_; }
 
-  // Finds out what a saved state holds. 0 for a state that has run no code.
-  void list_files_of(pid_t standby);
-  // Brings the copies up to date, and empties the log. `starts_step`: it logs a step from then on.
+  // Finds out what a standby holds, unless that is known.
+  void note_holder(Holder holder);
+  // Makes now the latest moment. `starts_step`: the log is of a step from then on.
   void save(bool starts_step);
   // With the folder's lock: makes the next refresh look at the files that change without events.
   void suspect_held_files();
+  // Goes back to the latest moment.
+  Restoration restore(RestoreTerms terms);
 
-  // `standby` is 0 if no process will go on from the saved state. Unless `has_worker_exited`,
-  // nothing can be put back.
-  Restoration restore(pid_t standby, bool has_worker_exited);
+  // Keeps the latest moment under `number`, which is higher than any before it.
+  void keep(std::uint64_t number);
+  void discard(std::uint64_t number);
+  // Goes back to one that is kept. There is no latest moment after this, until the next save.
+  Restoration restore_kept(std::uint64_t number, RestoreTerms terms);
 
   // Any thread.
   void cancel() { copies_.cancel(); }
 
  private:
-  void save_held_files(int root, bool is_shared);
-  void note_names(int root, const HeldFile& file);
-
-  // The main files that have changed and cannot be put back, which holds for their side files too.
-  // `doubts` gets those that may have changed.
-  Failures find_broken_files(int root, pid_t standby, Failures& doubts) const;
-  RestorePlan make_plan(int root, const Failures& broken, Restoration& result) const;
-  void unshare_new_names(int root, const RestorePlan& plan) const;
-  void settle_held_files(int root, pid_t standby, const RestorePlan& plan, Failures broken,
-                         Restoration& result) const;
-  void forget_restored(const RestorePlan& plan, const Failures& failures);
+  const Holdings& held() const { return latest_.holdings; }
+  // With the folder's lock: empties the log, and notes which copies are out of date.
+  void take_changes();
+  void renew_copies(int root, const sys::LookupFaults& faults);
+  void save_held_files(int root, Holdings& held, bool may_be_written);
+  void note_names(int root, const HeldFile& file, Holdings& held);
 
   TrackedFolder& folder_;
   ChangeLog& log_;
+  const bool covers_all_;
   CopyStore copies_;
-  std::optional<WholeTree> tree_;
-  pid_t holder_ = 0;
-  std::vector<HeldFile> held_;
-  // What was at the paths of the held files, of their side files and of the folders above them.
-  std::map<std::string, std::optional<Entry>> named_;
-  bool is_unchecked_ = false;
+  Moment latest_;
+  // Each leads back from the next, and the last from the latest.
+  std::map<std::uint64_t, Moment> kept_;
+  std::set<std::string> stale_;
+  // What the standby that was last listed said of its files, and how many pages it had mapped.
+  std::pair<std::uint64_t, std::uint64_t> listed_;
   bool has_saved_ = false;
+  bool has_changes_ = false;
   bool has_new_holder_ = false;
+  bool lacks_watches_ = false;
+};
+
+// A FileRollback of a whole workspace, with a log of its own. It undoes every change, whoever made
+// it.
+class WorkspaceRollback {
+ public:
+  WorkspaceRollback(std::shared_ptr<TrackedFolder> folder, CopyStore::MakeFolder make_folder,
+                    std::uint64_t budget);
+  ~WorkspaceRollback();
+
+  FileRollback& operator*() { return rollback_; }
+  FileRollback* operator->() { return &rollback_; }
+
+ private:
+  const std::shared_ptr<TrackedFolder> folder_;
+  ChangeLog log_{.is_continuous = true, .is_sessions = false};
+  FileRollback rollback_;
 };
 
 }  // namespace stepbox::host

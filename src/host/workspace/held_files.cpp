@@ -1,23 +1,17 @@
 #include "host/workspace/held_files.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <map>
 
 #include "sys/beneath.h"
+#include "sys/lookup_faults.h"
 
 namespace stepbox::host {
 namespace {
 
-// From here up are the worker's own descriptors.
-constexpr int kFirstLinkDescriptor = 60;
-// To check more of them would cost as much as a listing.
-constexpr std::size_t kMaxChecked = 16;
-
 sys::Fd find_by_name(int root, const HeldFile& file) {
   if (file.is_inside) return sys::find_entry(root, file.path);
-  return sys::Fd(::open(file.path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
+  return sys::look_up(AT_FDCWD, file.path.c_str(), O_PATH | O_NOFOLLOW);
 }
 
 bool is_memory_file(const sys::OpenDescriptor& descriptor) {
@@ -27,10 +21,6 @@ bool is_memory_file(const sys::OpenDescriptor& descriptor) {
 HeldFile at_path(const RootFolder& root, const std::string& absolute) {
   const auto inside = root.relative(absolute);
   return {.is_inside = inside.has_value(), .path = inside.value_or(absolute)};
-}
-
-std::optional<sys::FileStatus> status_of_descriptor(pid_t pid, int number) {
-  return sys::status_at(AT_FDCWD, sys::descriptor_path(pid, number).c_str(), 0);
 }
 
 }  // namespace
@@ -54,13 +44,16 @@ sys::Fd HeldFile::find(int root, pid_t holder) const {
   };
   if (holder != 0 && !descriptors.empty()) {
     const std::string link = sys::descriptor_path(holder, descriptors.front().number);
-    if (sys::Fd handle(::open(link.c_str(), O_PATH | O_CLOEXEC)); is_this(handle)) return handle;
+    if (sys::Fd handle = sys::look_up(AT_FDCWD, link.c_str(), O_PATH); is_this(handle))
+      return handle;
   }
   sys::Fd handle = find_by_name(root, *this);
   return is_this(handle) ? std::move(handle) : sys::Fd();
 }
 
-std::optional<std::vector<HeldFile>> list_held_files(pid_t pid, const RootFolder& root) {
+namespace {
+
+std::optional<std::vector<HeldFile>> try_to_list(pid_t pid, const RootFolder& root) {
   auto descriptors = sys::list_descriptors(pid);
   auto mappings = sys::list_data_mappings(pid);
   const sys::Fd top = root.open();
@@ -103,47 +96,14 @@ std::optional<std::vector<HeldFile>> list_held_files(pid_t pid, const RootFolder
   return files;
 }
 
-void OpenFileCheck::note_fresh(pid_t pid) {
-  *this = {};
-  pid_ = pid;
-  descriptor_count_ = sys::count_descriptors(pid);
-}
+}  // namespace
 
-void OpenFileCheck::note_none(pid_t pid) {
-  note_fresh(pid);
-  non_data_pages_ = sys::count_non_data_pages(pid);
-  const auto descriptors = sys::list_descriptors(pid);
-  if (!descriptors) return forget();
-  for (const sys::OpenDescriptor& descriptor : *descriptors) {
-    if (descriptor.number > STDERR_FILENO && descriptor.number < kFirstLinkDescriptor) {
-      descriptors_.emplace_back(descriptor.number, descriptor.status.id);
-    }
-    if (descriptor.writes && !is_memory_file(descriptor)) return forget();
-    // The same file may be opened again for writing, under the same number.
-    if (descriptor.status.is_file() && !is_memory_file(descriptor)) {
-      read_only_.push_back(descriptor.number);
-    }
+std::optional<std::vector<HeldFile>> list_held_files(pid_t pid, const RootFolder& root) {
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    const sys::LookupFaults faults;
+    if (auto files = try_to_list(pid, root); files && !faults.any()) return files;
   }
-  if (descriptors_.size() > kMaxChecked) forget();
-}
-
-bool OpenFileCheck::may_hold_files(pid_t pid, bool looks_closely) const {
-  if (pid != pid_ || sys::count_descriptors(pid) != descriptor_count_) return true;
-  for (const auto& [number, id] : descriptors_) {
-    const auto status = status_of_descriptor(pid, number);
-    if (!status || status->id != id) return true;
-  }
-  if (!looks_closely) return false;
-  for (const int number : read_only_) {
-    // The link in /proc has the descriptor's access as its mode.
-    const auto link = sys::status_at(AT_FDCWD, sys::descriptor_path(pid, number).c_str());
-    if (!link || (link->mode & S_IWUSR) != 0) return true;
-  }
-  for (const int number : {STDOUT_FILENO, STDERR_FILENO}) {
-    const auto status = status_of_descriptor(pid, number);
-    if (status && status->is_file()) return true;
-  }
-  return sys::count_non_data_pages(pid) != non_data_pages_;
+  return {};
 }
 
 }  // namespace stepbox::host

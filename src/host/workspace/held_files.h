@@ -4,7 +4,6 @@
 
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "host/workspace/root_folder.h"
@@ -36,27 +35,5 @@ struct HeldFile {
 
 // Empty if the process cannot be read, or holds too many files to list.
 std::optional<std::vector<HeldFile>> list_held_files(pid_t pid, const RootFolder& root);
-
-// Tells in a few microseconds that a process still holds nothing that needs saving. To list its
-// files takes as long as a small step does.
-class OpenFileCheck {
- public:
-  // The process has run no code.
-  void note_fresh(pid_t pid);
-  // Its files were listed just now, and none needs saving.
-  void note_none(pid_t pid);
-  void forget() { pid_ = 0; }
-
-  // `looks_closely`: files may have been mapped, or put in the place of standard output.
-  bool may_hold_files(pid_t pid, bool looks_closely) const;
-
- private:
-  pid_t pid_ = 0;
-  std::uint64_t descriptor_count_ = 0;
-  std::uint64_t non_data_pages_ = 0;
-  // The code's own, since one might be closed and a file opened in the same step.
-  std::vector<std::pair<int, sys::FileId>> descriptors_;
-  std::vector<int> read_only_;
-};
 
 }  // namespace stepbox::host

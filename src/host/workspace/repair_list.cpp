@@ -6,7 +6,9 @@
 #include <stdexcept>
 
 #include "sys/file_content.h"
+#include "sys/lookup_faults.h"
 #include "sys/packets.h"
+#include "sys/proc_files.h"
 
 namespace stepbox::host {
 
@@ -14,22 +16,27 @@ using Action = wire::FileRepair::Action;
 
 bool RepairList::revoke(const HeldFile& file) { return add_all(file, Action::kRevoke, ""); }
 
-void RepairList::reopen(pid_t standby, const RootFolder& root,
+void RepairList::reopen(const Holdings& held, const RootFolder& root,
                         const std::map<sys::FileId, std::string>& moved) {
   if (moved.empty()) return;
-  const auto files = list_held_files(standby, root);
-  if (!files) throw std::runtime_error("the saved state's open files could not be listed");
+  const sys::LookupFaults faults;
+  const auto folder = sys::status_at(AT_FDCWD, sys::proc_path(held.pid, "cwd").c_str(), 0);
+  if (folder && moved.contains(folder->id)) {
+    add({.action = Action::kReopen, .fd = AT_FDCWD}, moved.at(folder->id));
+  }
+  const bool holds_any = !held.ids.empty() || !held.files.empty() || held.is_unchecked;
+  const auto files = holds_any ? list_held_files(held.pid, root) : std::vector<HeldFile>();
+  if (!files || faults.any()) {
+    throw std::runtime_error("the saved state's open files could not be listed");
+  }
   for (const HeldFile& file : *files) {
-    auto found = moved.find(file.status.id);
+    const auto noted =
+        file.descriptors.empty() ? held.ids.end() : held.ids.find(file.descriptors.front().number);
+    auto found = moved.find(noted != held.ids.end() ? noted->second : file.status.id);
     if (file.status.id.device == 0) {
       found = std::ranges::find_if(moved, [&](const auto& one) { return file.is(one.first); });
     }
     if (found != moved.end()) add_all(file, Action::kReopen, found->second);
-  }
-  const std::string link = "/proc/" + std::to_string(standby) + "/cwd";
-  if (const auto folder = sys::status_at(AT_FDCWD, link.c_str(), 0);
-      folder && moved.contains(folder->id)) {
-    add({.action = Action::kReopen, .fd = AT_FDCWD}, moved.at(folder->id));
   }
 }
 

@@ -1,12 +1,10 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstdint>
 #include <map>
 #include <string>
 
-#include "host/workspace/held_files.h"
+#include "host/workspace/moment.h"
 #include "wire/file_repair.h"
 
 namespace stepbox::host {
@@ -20,9 +18,10 @@ class RepairList {
   bool revoke(const HeldFile& file);
 
   // `moved` has the absolute paths at which other inodes now stand for those that were there.
-  void reopen(pid_t standby, const RootFolder& root,
+  void reopen(const Holdings& held, const RootFolder& root,
               const std::map<sys::FileId, std::string>& moved);
 
+  bool is_empty() const { return size_ == 0; }
   // `control` is the host's end of the standby's new link.
   void send(int control) const;
 

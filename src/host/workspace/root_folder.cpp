@@ -13,7 +13,7 @@ RootFolder::RootFolder(const std::string& path) {
 }
 
 sys::Fd RootFolder::open() const {
-  sys::Fd folder(::open(path_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  sys::Fd folder = sys::look_up(AT_FDCWD, path_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW);
   const auto status = sys::status_of(folder);
   if (!status) return {};
   // Its owner may have made the folder anew.

@@ -5,9 +5,7 @@
 namespace stepbox::host {
 
 SessionFiles::SessionFiles(std::shared_ptr<TrackedFolder> folder, Settings settings)
-    : covers_all_(settings.scope == RollbackScope::kAll),
-      writes_outside_(settings.writes_outside),
-      folder_(std::move(folder)) {
+    : covers_all_(settings.scope == RollbackScope::kAll), folder_(std::move(folder)) {
   if (settings.scope) {
     rollback_.emplace(*folder_, log_, *settings.scope, std::move(settings.make_folder),
                       settings.budget);
@@ -34,27 +32,11 @@ void SessionFiles::catch_up(std::atomic<bool>& is_due) {
   if (rollback_ && !may_be_undone_) rollback_->save(false);
 }
 
-void SessionFiles::list_held_files(Processes processes) {
-  rollback_->list_files_of(processes.standby);
-  listed_standby_ = processes.standby;
-  if (processes.standby != 0 && !rollback_->holds_files()) {
-    check_.note_none(processes.worker);
-  } else {
-    check_.forget();
-  }
-}
-
-void SessionFiles::begin(Processes processes, bool is_fresh) {
+void SessionFiles::begin(Holder standby) {
   const std::lock_guard lock(mutex_);
   may_be_undone_ = true;
   if (rollback_) {
-    // A thread of the code may have opened a file since wants_save() looked.
-    if (processes.standby != listed_standby_ &&
-        (rollback_->holds_files() ||
-         (processes.standby != 0 && check_.may_hold_files(processes.worker, false)))) {
-      list_held_files(processes);
-    }
-    if (is_fresh) check_.note_fresh(processes.worker);
+    rollback_->note_holder(standby);
     rollback_->save(true);
   }
   const auto folder_lock = folder_->lock();
@@ -76,6 +58,7 @@ ChangedFiles SessionFiles::end() {
   log_.is_in_step = false;
   ChangedFiles changed = list_changes();
   const bool is_over = folder_->index().is_over_capacity();
+  changed.is_any = !log_.changes.empty();
   changed.has_overflowed = !std::exchange(has_told_of_overflow_, is_over) && is_over;
   if (!log_.is_continuous) log_.changes.clear();
   return changed;
@@ -107,41 +90,41 @@ ChangedFiles SessionFiles::list_changes() const {
   return changed;
 }
 
-bool SessionFiles::wants_save(pid_t worker) {
+bool SessionFiles::wants_save() {
   const std::lock_guard lock(mutex_);
   if (!rollback_) return false;
   if (rollback_->holds_files() || (covers_all_ && !rollback_->has_saved())) return true;
-  bool has_files = false;
-  {
-    const auto folder_lock = folder_->lock();
-    const FileIndex& index = folder_->index();
-    if (covers_all_ && (!log_.changes.empty() || index.may_have_missed())) return true;
-    has_files = !index.entries().empty();
-  }
-  if (!check_.may_hold_files(worker, has_files || writes_outside_)) {
-    may_be_undone_ = false;
-    return false;
-  }
-  check_.forget();
-  return true;
+  const auto folder_lock = folder_->lock();
+  if (covers_all_ && (!log_.changes.empty() || folder_->index().may_have_missed())) return true;
+  may_be_undone_ = false;
+  return false;
 }
 
-void SessionFiles::save_in_pause(Processes processes) {
+void SessionFiles::save_in_pause(Holder standby) {
   const std::lock_guard lock(mutex_);
   if (!rollback_) return;
-  list_held_files(processes);
+  rollback_->note_holder(standby);
   rollback_->save(false);
   may_be_undone_ = false;
 }
 
-bool SessionFiles::covers_any() {
+bool SessionFiles::suspect_files_of(Holder standby) {
   const std::lock_guard lock(mutex_);
-  return covers_all_ || (rollback_ && rollback_->holds_files());
+  if (!rollback_ || standby.pid == 0) return false;
+  rollback_->note_holder(standby);
+  const auto folder_lock = folder_->lock();
+  rollback_->suspect_held_files();
+  return !rollback_->is_unchecked();
 }
 
-Restoration SessionFiles::restore(pid_t standby, bool has_worker_exited) {
+bool SessionFiles::holds_files() {
   const std::lock_guard lock(mutex_);
-  return rollback_->restore(standby, has_worker_exited);
+  return rollback_ && rollback_->holds_files();
+}
+
+Restoration SessionFiles::restore(RestoreTerms terms) {
+  const std::lock_guard lock(mutex_);
+  return rollback_->restore(terms);
 }
 
 }  // namespace stepbox::host

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <atomic>
 #include <memory>
 #include <mutex>
@@ -22,6 +20,8 @@ struct ChangedFiles {
   std::size_t count = 0;
   // The workspace has become too full to follow, so `count` may be short.
   bool has_overflowed = false;
+  // Something was touched, listed or not.
+  bool is_any = false;
 };
 
 // A session's view of its workspace: what each request changed, and the files of its saved state.
@@ -35,15 +35,7 @@ class SessionFiles {
     std::optional<RollbackScope> scope;
     // For the copies, in bytes.
     std::uint64_t budget = 0;
-    // The code may write outside the workspace.
-    bool writes_outside = false;
     CopyStore::MakeFolder make_folder;
-  };
-
-  // Zero where there is none.
-  struct Processes {
-    pid_t worker = 0;
-    pid_t standby = 0;
   };
 
   SessionFiles(std::shared_ptr<TrackedFolder> folder, Settings settings);
@@ -53,39 +45,36 @@ class SessionFiles {
   // It does nothing while a request might still be undone. It clears `is_due` as it starts.
   void catch_up(std::atomic<bool>& is_due);
 
-  // `is_fresh`: the worker has run no code.
-  void begin(Processes processes, bool is_fresh);
+  void begin(Holder standby);
   ChangedFiles end();
   // FileIndex::growth, as of now.
   std::uint64_t growth();
 
-  // Whether a checkpoint of `worker` that is about to be taken should be followed by save_in_pause.
-  // If that is left out, or comes too late, begin() does its work.
-  bool wants_save(pid_t worker);
-  void save_in_pause(Processes processes);
+  // Whether a checkpoint that is about to be taken should be followed by save_in_pause. If that is
+  // left out, or comes too late, begin() does its work.
+  bool wants_save();
+  void save_in_pause(Holder standby);
+  // Between requests: makes the index look at what the worker may have written through mappings.
+  // False if that is not known, as without rollback.
+  bool suspect_files_of(Holder standby);
 
   bool covers_all() const { return covers_all_; }
   // False if restore() would do nothing, so that the worker's exit need not be waited for.
-  bool covers_any();
-  // As FileRollback::restore.
-  Restoration restore(pid_t standby, bool has_worker_exited);
+  bool covers_any() { return covers_all_ || holds_files(); }
+  bool holds_files();
+  Restoration restore(RestoreTerms terms);
 
   // Waits for the background, and removes the copies. Nothing else may follow but those two.
   void close();
 
  private:
-  void list_held_files(Processes processes);
   ChangedFiles list_changes() const;
 
   const bool covers_all_;
-  const bool writes_outside_;
   std::mutex mutex_;
   std::shared_ptr<TrackedFolder> folder_;
   ChangeLog log_;
   std::optional<FileRollback> rollback_;
-  OpenFileCheck check_;
-  // The standby whose files `rollback_` knows.
-  pid_t listed_standby_ = 0;
   bool may_be_undone_ = false;
   std::int64_t began_at_ = 0;
   bool was_over_capacity_ = false;

@@ -29,6 +29,12 @@ bool Change::is_real(const Entry* now) const {
   return was_written || !now->status.has_content_of(before->status);
 }
 
+void extend(Changes& earlier, const Changes& later) {
+  for (const auto& [path, change] : later) {
+    earlier.try_emplace(path, change).first->second.was_written |= change.was_written;
+  }
+}
+
 std::shared_ptr<TrackedFolder> TrackedFolder::at(const std::string& path) {
   RootFolder root(path);
   auto& registry = sys::process_wide<Registry>();
@@ -47,6 +53,10 @@ TrackedFolder::TrackedFolder(RootFolder root, FileIndex::Capacity capacity)
 
 std::ptrdiff_t TrackedFolder::running_steps() const {
   return std::ranges::count_if(logs_, &ChangeLog::is_in_step);
+}
+
+bool TrackedFolder::has_several_sessions() const {
+  return std::ranges::count_if(logs_, &ChangeLog::is_sessions) > 1;
 }
 
 void TrackedFolder::record(const std::string& path, const Entry* before, FileIndex::Sign sign) {

@@ -31,12 +31,17 @@ struct Change {
 
 using Changes = std::map<std::string, Change>;
 
+// Adds what has happened since to `earlier`.
+void extend(Changes& earlier, const Changes& later);
+
 // The changes that concern one user of a folder.
 struct ChangeLog {
   Changes changes;
   bool is_in_step = false;
   // Changes between steps are logged too, for an owner who keeps copies.
   bool is_continuous = false;
+  // Its owner runs steps.
+  bool is_sessions = true;
 };
 
 // A workspace's index, and the logs of all who use it. Sessions of one process that work in the
@@ -54,7 +59,7 @@ class TrackedFolder {
   FileIndex& index() { return index_; }
   void add(ChangeLog& log) { logs_.push_back(&log); }
   void remove(ChangeLog& log) { std::erase(logs_, &log); }
-  std::size_t users() const { return logs_.size(); }
+  bool has_several_sessions() const;
 
   // The host has just written `path`, which is therefore no running step's doing.
   void credit_host(const std::string& path);

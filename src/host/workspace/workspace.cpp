@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "host/workspace/file_names.h"
+#include "sys/beneath.h"
 #include "sys/tree.h"
 
 namespace stepbox::host {
@@ -73,7 +74,10 @@ void Workspace::write_file(std::string_view path, std::string_view content,
                            std::optional<std::uint64_t> growth_limit) {
   const auto lock = tracked_->lock();
   if (growth_limit) reserve(path, content.size(), *growth_limit);
-  tracked_->credit_host(replace_file(tracked_->root(), path, content));
+  const std::string scratch = sys::scratch_name();
+  const std::string written = replace_file(tracked_->root(), path, content, scratch);
+  tracked_->index().note_scratch_name(sys::join(sys::parent_of(written), scratch));
+  tracked_->credit_host(written);
 }
 
 std::vector<std::string> Workspace::list_files() const {
@@ -81,6 +85,7 @@ std::vector<std::string> Workspace::list_files() const {
   if (!tracked_->root().open()) throw FileError(errno, ".");
   FileIndex& index = tracked_->index();
   index.refresh(FileIndex::Effort::kQuick);
+  if (index.is_stale()) throw FileError(EIO, ".", "The workspace could not be read");
   if (index.is_over_capacity()) {
     throw FileError(EOVERFLOW, ".", "The workspace holds too many files to list");
   }

@@ -3,22 +3,16 @@
 #include <functional>
 #include <optional>
 
-#include "wire/launch.h"
+#include "worker/runtime/checkpoint/standby.h"
 
 namespace stepbox::worker {
-
-struct Resumption {
-  wire::Promotion reason{};
-  // The worker had threads that could not be parked, and their locks may still be held.
-  bool lost_threads = false;
-};
 
 // Forks a standby. On the main thread, with the GIL.
 //
 // The worker returns nothing. Its other threads stay parked until the next request is on its way,
 // so that the workspace stays as the standby knows it. If Python can run meanwhile, `in_pause` is
 // called. The standby returns only if the host promotes it, with its new link in place.
-std::optional<Resumption> take_checkpoint(const std::function<void()>& in_pause);
+std::optional<Resumption> take_checkpoint(const std::function<void()>& in_pause, bool copies_ahead);
 
 // The same, for a standby that is only to be read. It has no thread but this one.
 std::optional<Resumption> take_main_thread_checkpoint();

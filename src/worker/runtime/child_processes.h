@@ -13,8 +13,4 @@ void mark_forks_as_checkpoints(bool marked);
 void before_checkpoint();
 void after_promotion();
 
-// First thing in a standby. It leaves the worker's kernel session, by which the host knows the
-// children, and lets go of pipes that lead to them. Does not allocate.
-void part_from_children();
-
 }  // namespace stepbox::worker

@@ -43,11 +43,15 @@ void replace_descriptor(int fd, int with) {
   ::dup3(with, fd, flags > 0 ? O_CLOEXEC : 0);
 }
 
-sys::Fd open_again(int fd, int flags) {
+std::array<char, 32> own_descriptor_path(int fd) {
   constexpr std::string_view kFolder = "/proc/self/fd/";
   std::array<char, 32> path{};
   std::to_chars(std::ranges::copy(kFolder, path.data()).out, &path.back(), fd);
-  return sys::Fd(::open(path.data(), flags | O_CLOEXEC));
+  return path;
+}
+
+sys::Fd open_again(int fd, int flags) {
+  return sys::Fd(::open(own_descriptor_path(fd).data(), flags | O_CLOEXEC));
 }
 
 void install_link(wire::LinkEnds link) {

@@ -29,7 +29,7 @@ namespace {
 constexpr std::size_t kMaxFindingSize = 800;
 
 // For the next step's report.
-std::string late_signal_warning;
+std::vector<std::string> late_warnings;
 
 // A timer that an earlier step left running may have fired since. As at a REPL's prompt, what its
 // handler raises is not the fault of the code that comes next.
@@ -37,10 +37,10 @@ void handle_late_signals() {
   if (PyErr_CheckSignals() == 0) return;
   if (stop_raised()) throw py::Error();
   const wire::Failure failure = describe_exception(py::take_exception(), Py_None);
-  late_signal_warning = "Before this step, the signal handler of an earlier one raised " +
-                        failure.type +
-                        ". Cancel a timer when it is no longer needed, with "
-                        "signal.alarm(0) in a finally block.";
+  late_warnings.push_back("Before this step, the signal handler of an earlier one raised " +
+                          failure.type +
+                          ". Cancel a timer when it is no longer needed, with "
+                          "signal.alarm(0) in a finally block.");
 }
 
 // All or nothing: a value that cannot be decoded leaves the session as it was.
@@ -64,8 +64,7 @@ Reply handle(Session& session, const wire::Run& run, std::string_view body) {
   session.channel->open_for_calls();
   Reply reply = run_step(session, run.step, body);
   if (input) detach_input();
-  if (!late_signal_warning.empty())
-    reply.done.warnings.push_back(std::exchange(late_signal_warning, {}));
+  std::ranges::move(std::exchange(late_warnings, {}), std::back_inserter(reply.done.warnings));
   reply.done.released_handles = take_released_handles();
   return reply;
 }
@@ -187,8 +186,9 @@ void checkpoint(Session& session, bool expects_step, std::string_view scope) {
   const auto in_pause = [&] {
     if (expects_step) prefault_if_idle(session);
   };
-  const auto resumption =
-      scope == wire::kMainThreadOnly ? take_main_thread_checkpoint() : take_checkpoint(in_pause);
+  const auto resumption = scope == wire::kMainThreadOnly
+                              ? take_main_thread_checkpoint()
+                              : take_checkpoint(in_pause, scope != wire::kSharedPages);
   if (!resumption) return;
   if (resumption->lost_threads) {
     session.has_lost_threads = true;
@@ -198,10 +198,10 @@ void checkpoint(Session& session, bool expects_step, std::string_view scope) {
   }
   session.channel->start_over();
   after_promotion();
-  // Importing a module would take a new fork longer than a small step does.
-  if (resumption->reason == wire::Promotion::kFork &&
-      PyDict_GetItemString(PyImport_GetModuleDict(), "stepbox._guest.step.awaiting") != nullptr) {
-    guest_function("step.awaiting", "part_from_parent")();
+  if (resumption->lost_file_locks) {
+    late_warnings.emplace_back(
+        "A lock that the code held on a file could not be taken again when the session went back. "
+        "Another process may hold it.");
   }
   if (resumption->reason == wire::Promotion::kRollback) prefault_if_idle(session);
 }

@@ -54,6 +54,7 @@ struct Session {
 
   // From stepbox._guest, for every step.
   py::Ref add_source = guest_function("step.sources", "add");
+  py::Ref keep_source = guest_function("step.sources", "keep");
   py::Ref drop_source = guest_function("step.sources", "drop");
   py::Ref enable_notebook = guest_function("notebook.mode", "enable");
   py::Ref end_outputs = guest_function("display.entry", "end_step");

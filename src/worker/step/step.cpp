@@ -19,12 +19,16 @@ namespace {
 // A last value is there to be shown. One that is wanted whole is a final answer or a variable.
 constexpr std::uint64_t kMaxLastValue = std::uint64_t{8} << 20;
 
-bool defines_code(PyObject* code) {
-  PyObject* constants = reinterpret_cast<PyCodeObject*>(code)->co_consts;
+// Appends a weak reference to each function's or class's code within `code`, however deep.
+void watch_inner_code(const py::Ref& code, const py::Ref& references) {
+  PyObject* constants = reinterpret_cast<PyCodeObject*>(code.get())->co_consts;
   for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(constants); ++i) {
-    if (PyCode_Check(PyTuple_GET_ITEM(constants, i))) return true;
+    PyObject* inner = PyTuple_GET_ITEM(constants, i);
+    if (!PyCode_Check(inner)) continue;
+    py::check(
+        PyList_Append(references.get(), py::Ref::own(PyWeakref_NewRef(inner, nullptr)).get()));
+    watch_inner_code(py::Ref::borrow(inner), references);
   }
-  return false;
 }
 
 py::Ref take_global(const Session& session, const char* name) {
@@ -176,8 +180,10 @@ class Step {
       refuse(*step.refusal);
       return;
     }
-    reply_.done.keeps_source =
-        defines_code(step.code.get()) || (step.prelude && defines_code(step.prelude.get()));
+    inner_code_ = py::Ref::own(PyList_New(0));
+    watch_inner_code(step.code, inner_code_);
+    if (step.prelude) watch_inner_code(step.prelude, inner_code_);
+    reply_.done.keeps_source = PyList_GET_SIZE(inner_code_.get()) > 0;
     value_ = evaluate(session_, step);
     if (session_.dialect.notebook && hides_value(text, value_)) value_ = {};
     if (value_ && value_.get() != Py_None && !session_.answer) {
@@ -236,12 +242,19 @@ class Step {
           "The code bound the name final_answer, which ends a step and is always there. It has "
           "been restored: use another name.");
     }
-    if (!reply_.done.keeps_source) session_.drop_source(filename_);
+    if (reply_.done.keeps_source) {
+      for_each_item(session_.keep_source(filename_, inner_code_), [&](PyObject* step) {
+        reply_.done.released_sources.push_back(static_cast<std::uint32_t>(PyLong_AsLong(step)));
+      });
+    } else {
+      session_.drop_source(filename_);
+    }
     for (std::string& warning : settle_streams()) warn(std::move(warning));
   }
 
   Session& session_;
   const py::Ref filename_;
+  py::Ref inner_code_;
   py::Ref value_;
   Reply reply_;
 };

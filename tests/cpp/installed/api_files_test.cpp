@@ -18,5 +18,23 @@ TEST(ApiFiles, GoInAndOutAndComeBack) {
   EXPECT_THROW(session.read_file("missing"), std::filesystem::filesystem_error);
 }
 
+TEST(Checkpoints, BringBackVariablesFilesAndTools) {
+  Session session =
+      Pool().session({.tools = {{"version", [] { return 1; }}}, .limits = {.checkpoints = 1}});
+  ASSERT_TRUE(session.run("n = 1").ok());
+  Checkpoint checkpoint = session.checkpoint();
+  EXPECT_THROW(std::ignore = session.checkpoint(), std::invalid_argument);
+  session.write_file("new", "text");
+  session.set_tools({{"version", [] { return 2; }}});
+  ASSERT_TRUE(session.run("n = 2").ok());
+  EXPECT_TRUE(session.restore(checkpoint).empty());
+  EXPECT_EQ(session.run("(n, version())").value.repr(), "(1, 1)");
+  EXPECT_TRUE(session.list_files().empty());
+  EXPECT_THROW(session.fork().restore(checkpoint), std::invalid_argument);
+  checkpoint.discard();
+  EXPECT_THROW(session.restore(checkpoint), std::invalid_argument);
+  checkpoint = session.checkpoint();
+}
+
 }  // namespace
 }  // namespace stepbox

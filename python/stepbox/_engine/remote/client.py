@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import errno
 import os
@@ -61,6 +62,8 @@ class RemoteEngine:
         self._last_sent = 0
         # The server holds the step at a tool's call, as the local engine's caller would.
         self._server_waits = False
+        self._discarded: list[int] = []
+        self._discarding = threading.Lock()
         pool.enrol(self)
 
     def start(self, number: int, request: Request, /) -> Event:
@@ -126,6 +129,29 @@ class RemoteEngine:
 
     def _adopt(self, ticket: str | Error) -> RemoteEngine | Error:
         return ticket if isinstance(ticket, Error) else RemoteEngine(self._pool, "adopt", ticket)
+
+    def checkpoint(self) -> int | Error:
+        if self._connection.revision < 1:
+            raise SandboxError("the server's stepbox is too old to have checkpoints")
+        self._send_discards()
+        number: int | Error = self._call("checkpoint")
+        return number
+
+    def restore(self, number: int, /) -> list[str] | Error:
+        warnings: list[str] | Error = self._call("restore", number)
+        return warnings
+
+    def discard(self, number: int, /) -> None:
+        """The collector may call this on a thread that holds the connection's lock."""
+        if self._pool.is_own():
+            self._discarded.append(number)
+            with contextlib.suppress(RuntimeError):  # The next checkpoint sends it.
+                _thread.start_new_thread(self._send_discards, ())
+
+    def _send_discards(self) -> None:
+        with self._discarding, contextlib.suppress(SandboxError, ValueError):
+            while self._discarded:
+                self._call("discard", self._discarded.pop())
 
     def reset(self) -> None:
         self._call("reset")

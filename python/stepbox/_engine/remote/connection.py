@@ -96,6 +96,7 @@ class Connection:
         if self._socket.subprotocol is None:
             self.close()
             raise SandboxError(f"the server at {self._name} is no stepbox server")
+        self.revision = REVISIONS.index(self._socket.subprotocol)
         self._records = _RECORDS[self._socket.subprotocol]
         self._numbers = itertools.count(records.EVENTS + 1)
         self._changed = threading.Condition(threading.Lock())

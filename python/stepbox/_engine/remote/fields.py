@@ -76,7 +76,8 @@ _BOTH_WAYS = {
     "Limits": Record(
         Limits,
         defaults=dict.fromkeys(_LIMITS, _NOT_GIVEN),
-        read={name: _given_limit(name) for name in _LIMITS},
+        added={1: {"checkpoints": _NOT_GIVEN}},
+        read={name: _given_limit(name) for name in (*_LIMITS, "checkpoints")},
         build=_limits,
     ),
     "Policy": Record(

@@ -10,16 +10,13 @@ from collections.abc import Coroutine
 from typing import Any
 
 _loop: asyncio.AbstractEventLoop | None = None
-# Read by the checkpoint: a fork of the session makes these two anew, and so does not share them.
-wake_up_descriptors = (-1, -1)
 
 
 def run(step: Coroutine[Any, Any, object]) -> object:
     global _loop
     if _loop is None or _loop.is_closed():
-        # Unlike epoll, poll keeps no state in the kernel, which a rollback would not restore.
+        # Unlike epoll, poll keeps no state in the kernel, which each checkpoint would have to note.
         _loop = asyncio.SelectorEventLoop(selectors.PollSelector())
-        _note_wake_up_descriptors(_loop)
     asyncio.set_event_loop(_loop)
     context = contextvars.Context()
 
@@ -47,20 +44,6 @@ def run(step: Coroutine[Any, Any, object]) -> object:
         # A task has only a copy of the context, where decimal and numpy keep their settings.
         for variable, value in context.items():
             variable.set(value)
-
-
-def part_from_parent() -> None:
-    """A fork must not take the wake-ups that are meant for its parent's loop."""
-    loop: Any = _loop
-    if loop is not None and not loop.is_closed():
-        loop._close_self_pipe()
-        loop._make_self_pipe()
-        _note_wake_up_descriptors(loop)
-
-
-def _note_wake_up_descriptors(loop: Any) -> None:
-    global wake_up_descriptors
-    wake_up_descriptors = loop._ssock.fileno(), loop._csock.fileno()
 
 
 def _forget_lost_threads() -> None:

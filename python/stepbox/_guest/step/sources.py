@@ -8,9 +8,16 @@ from stepbox._guest.hooks import when_imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
+_ENTRY_SIZE = 500
+_LEAST_SWEEP = 1 << 20
+_MOST_RELEASED = 10_000  # In one message.
+
 _sources: dict[str, str] = {}
+_code: dict[str, list[Callable[[], object]]] = {}
+_size_at_sweep = _size_since_sweep = 0
 # linecache's own dictionary, once that is loaded.
 _line_cache: dict[str, Any] | None = None
 
@@ -32,6 +39,41 @@ def drop(filename: str) -> None:
     _sources.pop(filename, None)
     if _line_cache is not None:
         _line_cache.pop(filename, None)
+
+
+def keep(filename: str, code: list[Callable[[], object]]) -> list[int]:
+    """Keep a step's source while any of the weak references `code` lives.
+
+    Returns the numbers of earlier steps that have been let go. Those are looked for each time that
+    the sources have doubled, so a step costs the same however many there are.
+    """
+    global _size_at_sweep, _size_since_sweep
+    _code[filename] = code
+    _size_since_sweep += len(text(filename)) + _ENTRY_SIZE
+    if _size_since_sweep < _size_at_sweep + _LEAST_SWEEP:
+        return []
+    dead = {name for name, each in _code.items() if all(one() is None for one in each)}
+    if any("class" in text(name) for name in dead):
+        dead.difference_update(map(_defining_step, _own_classes()))
+    released = [int(name[len("<step ") : -1]) for name in dead][:_MOST_RELEASED]
+    for number in released:
+        del _code[f"<step {number}>"]
+        drop(f"<step {number}>")
+    _size_at_sweep = sum(len(text(name)) + _ENTRY_SIZE for name in _code)
+    _size_since_sweep = 0
+    return released
+
+
+def _own_classes() -> list[type]:
+    """A class that has no methods has no code either, but `inspect` can still find its source."""
+    found, pending = {}, [object]
+    while pending:
+        for kind in type.__subclasses__(pending.pop()):
+            if id(kind) not in found:
+                found[id(kind)] = kind
+                pending.append(kind)
+    namespace_of = type.__dict__["__dict__"].__get__  # No metaclass of the code's is asked.
+    return [kind for kind in found.values() if namespace_of(kind).get("__module__") == "__main__"]
 
 
 def is_step(filename: str) -> bool:

@@ -131,13 +131,19 @@ class Handles:
 
     def copy(self) -> Handles:
         other = Handles()
-        with self._lock:
-            for number, exposed in self._entries.items():
-                other._insert(number, exposed)
-            other.pin(self._variables)
-            other._released_pinned = set(self._released_pinned)
-            other._next = self._next
+        other.go_back_to(self)
         return other
+
+    def go_back_to(self, other: Handles) -> None:
+        """Hold what `other` does. Numbers that have been given since are not given again."""
+        with self._lock, other._lock:
+            self.clear()
+            self._variables, self._pinned = {}, set()
+            for number, exposed in other._entries.items():
+                self._insert(number, exposed)
+            self.pin(other._variables)
+            self._released_pinned = set(other._released_pinned)
+            self._next = max(self._next, other._next)
 
     def clear(self) -> None:
         with self._lock:

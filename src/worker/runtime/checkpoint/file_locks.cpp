@@ -3,89 +3,83 @@
 #include <sys/file.h>
 
 #include <cerrno>
-#include <limits>
 
 #include "sys/clock.h"
+#include "worker/runtime/checkpoint/host_help.h"
 #include "worker/runtime/descriptors.h"
 
 namespace stepbox::worker {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr off_t kEnd = std::numeric_limits<off_t>::max();
 // A large worker takes long to exit, and closes its files last.
-constexpr auto kLongestWait = 1500ms;
+constexpr std::chrono::milliseconds kLongestLockWait{1500};
 
-struct flock range_of(short type, off_t start, off_t end) {
+struct flock whole_range(short type) {
   struct flock range{};
   range.l_type = type;
-  range.l_whence = SEEK_SET;
-  range.l_start = start;
-  range.l_len = end == kEnd ? 0 : end - start;
   return range;
 }
 
-// flock has no query, so this tries for the lock through a second description of the file. A shared
-// lock does not show whose it is, and is taken for the worker's.
-short whole_file_lock(int fd) {
+// By anyone. flock has no query, so this tries for the lock through a second description.
+bool may_be_locked(int fd) {
+  struct flock found = whole_range(F_WRLCK);
+  if (::fcntl(fd, F_GETLK, &found) == 0 && found.l_type != F_UNLCK) return true;
   const sys::Fd second = open_again(fd, O_RDONLY | O_NONBLOCK);
-  if (!second || ::flock(second.get(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) {
-    return F_UNLCK;
-  }
-  if (::flock(second.get(), LOCK_SH | LOCK_NB) == 0) return F_RDLCK;
-  return ::flock(fd, LOCK_EX | LOCK_NB) == 0 ? F_WRLCK : F_UNLCK;
+  return !second || ::flock(second.get(), LOCK_EX | LOCK_NB) != 0;
 }
 
 }  // namespace
 
-void FileLocks::note(int fd, pid_t worker) {
-  locks_.push_back({Kind::kWholeFile, fd, range_of(whole_file_lock(fd), 0, kEnd)});
-  locks_.push_back({Kind::kDescription, fd, range_of(F_UNLCK, 0, kEnd)});
-  note_ranges(fd, worker, 0, kEnd);
+bool FileLocks::note(int fd) {
+  if (!may_be_locked(fd)) return false;
+  bool is_descriptions = false;
+  // "lock:  1: POSIX  ADVISORY  WRITE 359 00:13:11691 0 EOF"
+  is_complete_ &= for_each_line(ask_for_descriptor_info(fd).get(), [&](std::string_view line) {
+    if (!line.starts_with("lock:")) return;
+    std::array<std::string_view, 8> fields;
+    for (std::string_view& field : fields) field = take_field(line, ' ');
+    const auto [number, kind, advisory, type, owner, file, first, last] = fields;
+    if (kind != "POSIX" && kind != "OFDLCK" && kind != "FLOCK") return;
+    struct flock range = whole_range(type == "WRITE" ? F_WRLCK : F_RDLCK);
+    range.l_start = static_cast<off_t>(number_after(first, ""));
+    range.l_len =
+        last == "EOF" ? 0 : static_cast<off_t>(number_after(last, "")) - range.l_start + 1;
+    is_descriptions |= kind != "POSIX";
+    locks_.push_back({kind == "POSIX"    ? Kind::kProcess
+                      : kind == "OFDLCK" ? Kind::kDescription
+                                         : Kind::kWholeFile,
+                      fd, range});
+  });
+  return is_descriptions;
 }
 
-// To the standby, the worker's locks are another's, and so a query shows one of them at a time.
-void FileLocks::note_ranges(int fd, pid_t worker, off_t start, off_t end) {
-  while (start < end) {
-    struct flock found = range_of(F_WRLCK, start, end);
-    if (::fcntl(fd, F_GETLK, &found) != 0 || found.l_type == F_UNLCK) return;
-    const off_t from = std::max(start, found.l_start);
-    const off_t to = found.l_len == 0 ? end : std::min(end, found.l_start + found.l_len);
-    const struct flock held = range_of(found.l_type, from, to);
-    // This query leaves out the locks of our own description.
-    struct flock foreign = range_of(F_WRLCK, from, to);
-    if (found.l_pid == worker) {
-      locks_.push_back({Kind::kProcess, fd, held});
-    } else if (::fcntl(fd, F_OFD_GETLK, &foreign) == 0 && foreign.l_type == F_UNLCK) {
-      locks_.push_back({Kind::kDescription, fd, held});
-    }
-    note_ranges(fd, worker, start, from);
-    start = to;
-  }
+void FileLocks::release(int fd) {
+  const struct flock all = whole_range(F_UNLCK);
+  ::fcntl(fd, F_OFD_SETLK, &all);
+  ::flock(fd, LOCK_UN);
 }
 
-void FileLocks::restore() const {
-  const sys::Instant deadline = sys::Clock::now() + kLongestWait;
-  const auto set = [](const Lock& lock) {
-    if (lock.kind != Kind::kWholeFile) {
-      return ::fcntl(lock.fd, lock.kind == Kind::kProcess ? F_SETLK : F_OFD_SETLK, &lock.range);
+bool FileLocks::restore() const {
+  const sys::Instant deadline = sys::Clock::now() + kLongestLockWait;
+  const auto take = [](const Lock& lock) {
+    if (lock.kind == Kind::kWholeFile) {
+      return ::flock(lock.fd, LOCK_NB | (lock.range.l_type == F_WRLCK ? LOCK_EX : LOCK_SH));
     }
-    const short type = lock.range.l_type;
-    return ::flock(lock.fd, LOCK_NB | (type == F_WRLCK   ? LOCK_EX
-                                       : type == F_RDLCK ? LOCK_SH
-                                                         : LOCK_UN));
+    return ::fcntl(lock.fd, lock.kind == Kind::kProcess ? F_SETLK : F_OFD_SETLK, &lock.range);
   };
-  // Releases first: two descriptors may share a description, or the step moved a lock between two.
-  for (const bool releases : {true, false}) {
-    for (const Lock& lock : locks_) {
-      if ((lock.range.l_type == F_UNLCK) != releases) continue;
-      while (set(lock) != 0 && (errno == EAGAIN || errno == EACCES) &&
-             sys::Clock::now() < deadline) {
-        ::usleep(500);
+  bool has_all = is_complete_;
+  for (const Lock& lock : locks_) {
+    while (take(lock) != 0) {
+      // EBADF is for a descriptor that has been revoked, of which the host tells.
+      if (errno == EBADF) break;
+      if ((errno != EAGAIN && errno != EACCES) || sys::Clock::now() > deadline) {
+        has_all = false;
+        break;
       }
+      ::usleep(500);
     }
   }
+  return has_all;
 }
 
 }  // namespace stepbox::worker

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <fcntl.h>
-#include <sys/types.h>
 
 #include "worker/runtime/checkpoint/scratch.h"
 
@@ -11,11 +10,13 @@ namespace stepbox::worker {
 // It shares those of flock and F_OFD_SETLK, and so also what a stopped step did to them.
 class FileLocks {
  public:
-  // In a new standby, for each regular file.
-  void note(int fd, pid_t worker);
+  // In a new standby, for each regular file. True if the file's description holds a lock.
+  bool note(int fd);
 
-  // After a rollback. Waits a little for the killed worker's locks to go.
-  void restore() const;
+  // For each of those files, before restore().
+  static void release(int fd);
+  // Waits a little for the killed worker's locks to go. False if one could not be noted or taken.
+  bool restore() const;
 
  private:
   enum class Kind { kProcess, kDescription, kWholeFile };
@@ -23,13 +24,12 @@ class FileLocks {
   struct Lock {
     Kind kind;
     int fd;
-    // For kWholeFile, only the type counts. F_UNLCK stands for no lock.
+    // For kWholeFile, only the type counts.
     struct flock range;
   };
 
-  void note_ranges(int fd, pid_t worker, off_t start, off_t end);
-
   ScratchList<Lock> locks_;
+  bool is_complete_ = true;
 };
 
 }  // namespace stepbox::worker

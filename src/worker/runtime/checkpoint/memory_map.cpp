@@ -2,26 +2,15 @@
 
 #include <pthread.h>
 
-#include <charconv>
 #include <cstring>
 #include <string_view>
+
+#include "worker/runtime/checkpoint/host_help.h"
 
 namespace stepbox::worker {
 namespace {
 
 sigjmp_buf* escape = nullptr;
-
-std::string_view take_field(std::string_view& line, char end) {
-  const std::string_view field = line.substr(0, line.find(end));
-  line.remove_prefix(std::min(line.size(), line.find_first_not_of(end, field.size())));
-  return field;
-}
-
-std::uintptr_t hexadecimal(std::string_view digits) {
-  std::uintptr_t number = 0;
-  std::from_chars(digits.data(), digits.data() + digits.size(), number, 16);
-  return number;
-}
 
 // multiprocessing makes each lock by name, and removes the name at once (src/shim).
 bool is_unnamed_semaphore(std::string_view path) {
@@ -30,12 +19,12 @@ bool is_unnamed_semaphore(std::string_view path) {
 
 // "start-end rwxp offset device inode   name"
 void add_mapping(std::string_view line, MemoryMap& map) {
-  const std::uintptr_t start = hexadecimal(take_field(line, '-'));
-  const std::uintptr_t end = hexadecimal(take_field(line, ' '));
+  const std::uintptr_t start = number_after(take_field(line, '-'), "", 16);
+  const std::uintptr_t end = number_after(take_field(line, ' '), "", 16);
   const std::string_view rights = take_field(line, ' ');
   take_field(line, ' ');
   take_field(line, ' ');
-  const bool has_inode = take_field(line, ' ') != "0";
+  const std::uint64_t inode = number_after(take_field(line, ' '), "");
   if (rights.size() != 4 || end <= start || line == "[vsyscall]") return;
   // NOLINTNEXTLINE(performance-no-int-to-ptr)
   map.push_back({.pages = {reinterpret_cast<std::byte*>(start), end - start},
@@ -43,25 +32,17 @@ void add_mapping(std::string_view line, MemoryMap& map) {
                                (rights[1] == 'w' ? PROT_WRITE : 0) |
                                (rights[2] == 'x' ? PROT_EXEC : 0),
                  .is_shared = rights[3] == 's',
-                 .is_anonymous = !has_inode || line == "/dev/zero (deleted)" ||
-                                 line.starts_with("[anon_shmem:") || is_unnamed_semaphore(line)});
+                 .is_anonymous = inode == 0 || line == "/dev/zero (deleted)" ||
+                                 line.starts_with("[anon_shmem:") || is_unnamed_semaphore(line),
+                 .inode = inode});
 }
 
 }  // namespace
 
 MemoryMap read_memory_map(int fd) {
   MemoryMap map;
-  std::array<char, 16384> buffer;  // Longer than any line.
-  std::size_t held = 0;
-  for (off_t offset = 0;;) {
-    const ssize_t size = ::pread(fd, buffer.data() + held, buffer.size() - held, offset);
-    if (size < 0) return {};
-    if (size == 0) return map;
-    offset += size;
-    std::string_view text(buffer.data(), held + static_cast<std::size_t>(size));
-    while (text.find('\n') != std::string_view::npos) add_mapping(take_field(text, '\n'), map);
-    std::memmove(buffer.data(), text.data(), held = text.size());
-  }
+  const bool is_whole = for_each_line(fd, [&](std::string_view line) { add_mapping(line, map); });
+  return is_whole ? std::move(map) : MemoryMap();
 }
 
 std::size_t page_size() { return static_cast<std::size_t>(::getpagesize()); }

@@ -22,6 +22,7 @@ struct Mapping {
   bool is_shared = false;
   // No file stands behind it.
   bool is_anonymous = false;
+  std::uint64_t inode = 0;
 
   bool is_private_data() const {
     return !is_shared && (protection & (PROT_READ | PROT_WRITE)) == (PROT_READ | PROT_WRITE);

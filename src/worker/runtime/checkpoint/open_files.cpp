@@ -2,10 +2,8 @@
 
 #include <arpa/inet.h>
 #include <linux/tcp.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <array>
@@ -13,6 +11,7 @@
 
 #include "worker/runtime/descriptors.h"
 #include "worker/runtime/file_repairs.h"
+#include "worker/runtime/state.h"
 
 namespace stepbox::worker {
 namespace {
@@ -33,8 +32,7 @@ std::int64_t tcp_traffic(int fd) {
   return std::max(count(), count());
 }
 
-// False for the pairs by which event loops wake themselves. They never block, and carry no data.
-bool name_stream(int fd, std::span<char> name) {
+void name_stream(int fd, std::span<char> name) {
   sockaddr_storage peer{};
   socklen_t size = sizeof peer;
   auto* const address = reinterpret_cast<sockaddr*>(&peer);
@@ -49,94 +47,106 @@ bool name_stream(int fd, std::span<char> name) {
                 host.data(), host.size());
     std::snprintf(name.data(), name.size(), "the socket to %.29s port %d", host.data(),
                   ntohs(v4.sin_port));
-    return true;
+    return;
   }
-  const bool is_local = !is_socket || peer.ss_family == AF_UNIX;
-  if (is_local && (::fcntl(fd, F_GETFL) & O_NONBLOCK) != 0) return false;
   std::snprintf(name.data(), name.size(), "the %s with descriptor %d",
                 is_socket ? "socket" : "pipe", fd);
-  return true;
 }
 
-// Gives a fork an offset of its own. Where the file cannot be opened again, it stays shared.
-void separate_offset(int fd) {
-  const int flags = ::fcntl(fd, F_GETFL) & (O_ACCMODE | O_APPEND | O_NONBLOCK);
-  if (const sys::Fd copy = open_again(fd, flags); copy) replace_descriptor(fd, copy.get());
+bool is_shared_stream(const Descriptor& descriptor) {
+  return !descriptor.is_remade &&
+         (descriptor.is(Descriptor::Kind::kPipe) || descriptor.is(Descriptor::Kind::kSocket));
+}
+
+void renew_copies_of(const Descriptor& original, const DescriptorTable& table) {
+  for (const Descriptor& copy : table) {
+    if (copy.original == original.fd) replace_descriptor(copy.fd, original.fd);
+  }
+}
+
+// Gives it an offset and locks of its own. Where the file cannot be opened again, it stays shared.
+void separate(const Descriptor& file, const DescriptorTable& table) {
+  const sys::Fd own =
+      open_again(file.fd, file.flags & (O_ACCMODE | O_APPEND | O_NONBLOCK | O_SYNC | O_DIRECT));
+  if (!own) return;
+  replace_descriptor(file.fd, own.get());
+  renew_copies_of(file, table);
 }
 
 }  // namespace
 
-OpenFiles::OpenFiles(pid_t worker) {
-  // The kernel hands out the lowest free number, so a whole batch of free ones is the end.
-  std::array<pollfd, 128> batch{};
-  for (int first = 0, found = 1; found > 0; first += static_cast<int>(batch.size())) {
-    for (std::size_t i = 0; i < batch.size(); ++i) batch[i] = {first + static_cast<int>(i), 0, 0};
-    if (::poll(batch.data(), batch.size(), 0) < 0) return;
-    found = 0;
-    for (const pollfd& entry : batch) {
-      if ((entry.revents & POLLNVAL) != 0) continue;
-      ++found;
-      if (entry.fd != kChannelFd && entry.fd != kControlFd) note(entry.fd, worker);
+OpenFiles::OpenFiles() {
+  has_all_events_ = events_.note(table_);
+  streams_.note(table_, state.has_processes);
+  for (Descriptor& descriptor : table_) {
+    if (descriptor.is(Descriptor::Kind::kFile)) {
+      descriptor.position = ::lseek(descriptor.fd, 0, SEEK_CUR);
+      // Or the lock would outlast the worker's closing the file.
+      if (locks_.note(descriptor.fd)) separate(descriptor, table_);
+    } else if (is_shared_stream(descriptor)) {
+      descriptor.position = tcp_traffic(descriptor.fd);
     }
   }
+  let_go_of_remade();
 }
 
-void OpenFiles::note(int fd, pid_t worker) {
-  struct stat facts{};
-  if (::fstat(fd, &facts) != 0) return;
-  File file{fd};
-  if (is_output_pipe(facts, 0) || is_output_pipe(facts, 1)) {
-    file.kind = is_output_pipe(facts, 0) ? Kind::kOutput : Kind::kError;
-  } else if (S_ISFIFO(facts.st_mode)) {
-    file.kind = Kind::kPipe;
-  } else if (S_ISSOCK(facts.st_mode)) {
-    file = {fd, Kind::kSocket, tcp_traffic(fd)};
-  } else if ((facts.st_mode & S_IFMT) == 0) {
-    file.kind = Kind::kEventSource;
-  } else if (S_ISREG(facts.st_mode) || S_ISDIR(facts.st_mode)) {
-    file = {fd, Kind::kFile, ::lseek(fd, 0, SEEK_CUR)};
-    locks_.note(fd, worker);
+// The numbers stay taken, by the old channel.
+void OpenFiles::let_go_of_remade() const {
+  for (const Descriptor& descriptor : table_) {
+    if (!descriptor.is_remade) continue;
+    replace_descriptor(descriptor.fd, kChannelFd);
+    renew_copies_of(descriptor, table_);
   }
-  files_.push_back(file);
 }
 
-void OpenFiles::name_streams(wire::Notice& notice) const {
-  for (const File& file : files_) {
-    if (file.kind != Kind::kSocket && file.kind != Kind::kPipe) continue;
-    wire::NoticeFrame frame;
-    if (!name_stream(file.fd, frame.function)) continue;
+void OpenFiles::describe(wire::Notice& notice, bool threads_may_wait) const {
+  if (!has_all_events_) notice.detail |= wire::kLacksEventSources;
+  for (const Descriptor& descriptor : table_) {
+    if (!is_shared_stream(descriptor)) continue;
+    if (threads_may_wait) notice.detail |= wire::kSharesWakeUps;
     ++notice.depth;
-    if (notice.frame_count < wire::Notice::kMaxFrames) notice.frames[notice.frame_count++] = frame;
+    if (notice.frame_count == wire::Notice::kMaxFrames) continue;
+    name_stream(descriptor.fd, notice.frames[notice.frame_count++].function);
   }
 }
 
-bool OpenFiles::would_share_wake_ups(bool threads_may_wait, std::span<const int> renewed) const {
-  return std::ranges::any_of(files_, [&](const File& file) {
-    if (file.kind == Kind::kEventSource) return true;
-    return threads_may_wait && (file.kind == Kind::kPipe || file.kind == Kind::kSocket) &&
-           std::ranges::find(renewed, file.fd) == renewed.end();
-  });
+void OpenFiles::share_nothing() {
+  for (Descriptor& descriptor : table_) {
+    if (descriptor.is(Descriptor::Kind::kFile)) separate(descriptor, table_);
+    if (is_shared_stream(descriptor)) streams_.note_as_closed(descriptor, table_);
+  }
+  let_go_of_remade();
 }
 
-void OpenFiles::resume(const wire::LinkEnds& link, wire::Promotion reason) const {
+bool OpenFiles::resume(const wire::LinkEnds& link, wire::Promotion reason) const {
+  using enum Descriptor::Kind;
+  const bool is_fork = reason == wire::Promotion::kFork;
+  for (const Descriptor& descriptor : table_) {
+    if (descriptor.is(kFile) && is_fork) separate(descriptor, table_);
+    if (descriptor.is(kFile) && !is_fork) FileLocks::release(descriptor.fd);
+  }
   repair_files(link.control.get());
-  const bool is_rollback = reason == wire::Promotion::kRollback;
-  for (const File& file : files_) {
-    if (file.kind == Kind::kOutput) replace_descriptor(file.fd, link.standard_output.get());
-    if (file.kind == Kind::kError) replace_descriptor(file.fd, link.standard_error.get());
-    if (file.kind == Kind::kFile) {
-      if (!is_rollback) separate_offset(file.fd);
-      ::lseek(file.fd, file.position, SEEK_SET);
+  streams_.remake(table_);
+  events_.remake(table_);
+  for (const Descriptor& descriptor : table_) {
+    const int fd = descriptor.fd;
+    if (descriptor.original >= 0) replace_descriptor(fd, descriptor.original);
+    if (descriptor.is(kOutput)) replace_descriptor(fd, link.standard_output.get());
+    if (descriptor.is(kError)) replace_descriptor(fd, link.standard_error.get());
+    if (descriptor.is(kFile)) ::lseek(fd, descriptor.position, SEEK_SET);
+    if (descriptor.is(kFile) || (is_shared_stream(descriptor) && !is_fork)) {
+      ::fcntl(fd, F_SETFL, descriptor.flags);
     }
     // The restored state would take the rest of one exchange for the answer to the next.
-    if (file.kind == Kind::kSocket && is_rollback && tcp_traffic(file.fd) != file.position) {
-      ::shutdown(file.fd, SHUT_RDWR);
-      while (::recv(file.fd, nullptr, INT32_MAX, MSG_TRUNC | MSG_DONTWAIT) > 0) {
+    if (is_shared_stream(descriptor) && !is_fork && tcp_traffic(fd) != descriptor.position) {
+      ::shutdown(fd, SHUT_RDWR);
+      while (::recv(fd, nullptr, INT32_MAX, MSG_TRUNC | MSG_DONTWAIT) > 0) {
       }
     }
   }
   replace_link(link);
-  if (is_rollback) locks_.restore();
+  events_.register_again();
+  return is_fork || locks_.restore();
 }
 
 }  // namespace stepbox::worker

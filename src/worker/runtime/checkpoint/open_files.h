@@ -1,48 +1,40 @@
 #pragma once
 
-#include <sys/types.h>
-
-#include <cstdint>
-#include <span>
-
 #include "wire/launch.h"
 #include "wire/link.h"
 #include "wire/notice.h"
+#include "worker/runtime/checkpoint/descriptor_table.h"
+#include "worker/runtime/checkpoint/event_sources.h"
 #include "worker/runtime/checkpoint/file_locks.h"
-#include "worker/runtime/checkpoint/scratch.h"
+#include "worker/runtime/checkpoint/local_streams.h"
 
 namespace stepbox::worker {
 
-// A fork shares its open files with its parent, so a standby notes how they stand as it is parked.
-// Nothing here calls malloc.
+// A fork shares all that is open with its parent. So a standby notes how each thing stands as it is
+// parked, and lets go of what it can make anew: while it held the end of a pipe, the worker's
+// closing that would go unnoticed. Nothing here calls malloc.
 class OpenFiles {
  public:
-  explicit OpenFiles(pid_t worker);
+  OpenFiles();
 
-  // Names the sockets and pipes whose traffic a rollback cannot take back.
-  void name_streams(wire::Notice& notice) const;
+  const DescriptorTable& table() const { return table_; }
+  // Says what is still shared. `threads_may_wait`: on a descriptor.
+  void describe(wire::Notice& notice, bool threads_may_wait) const;
 
-  // Whether two live copies could take each other's wake-ups: there is an epoll, an eventfd or the
-  // like, or a thread may be waiting and there is a pipe or socket that is not among `renewed`.
-  bool would_share_wake_ups(bool threads_may_wait, std::span<const int> renewed) const;
+  // For a standby that outlasts its step. Connections are lost, and its files hold no later lock.
+  void share_nothing();
 
-  // Puts a new link in place of the old, and the files back to where they stood.
-  void resume(const wire::LinkEnds& link, wire::Promotion reason) const;
+  // Puts a new link in place of the old, and all else back as it stood. False if a lock is missing.
+  bool resume(const wire::LinkEnds& link, wire::Promotion reason) const;
 
  private:
-  enum class Kind : std::uint8_t { kOutput, kError, kFile, kPipe, kSocket, kEventSource, kOther };
+  void let_go_of_remade() const;
 
-  struct File {
-    int fd = -1;
-    Kind kind = Kind::kOther;
-    // The offset in a file. For a TCP socket, the bytes that the process has written and read.
-    std::int64_t position = -1;
-  };
-
-  void note(int fd, pid_t worker);
-
-  ScratchList<File> files_;
+  DescriptorTable table_ = list_own_descriptors();
+  LocalStreams streams_;
+  EventSources events_;
   FileLocks locks_;
+  bool has_all_events_ = true;
 };
 
 }  // namespace stepbox::worker

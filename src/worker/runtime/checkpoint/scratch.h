@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstddef>
+#include <span>
 #include <type_traits>
 #include <utility>
 
@@ -28,9 +29,11 @@ class ScratchList {
     if (items_ != nullptr) ::munmap(items_, bytes_);
   }
 
-  void push_back(const T& item) {
-    if ((size_ + 1) * sizeof(T) > bytes_) grow();
-    items_[size_++] = item;
+  void push_back(const T& item) { extend(1)[0] = item; }
+  // Adds `count` items, for the caller to fill in.
+  std::span<T> extend(std::size_t count) {
+    while ((size_ + count) * sizeof(T) > bytes_) grow();
+    return {items_ + std::exchange(size_, size_ + count), count};
   }
 
   void clear() { size_ = 0; }

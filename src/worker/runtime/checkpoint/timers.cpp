@@ -1,5 +1,6 @@
 #include "worker/runtime/checkpoint/timers.h"
 
+#include <algorithm>
 #include <csignal>
 
 namespace stepbox::worker {
@@ -19,6 +20,11 @@ bool ends_process(int number) {
 
 Timers::Timers() : noted_(sys::Clock::now()) {
   for (std::size_t i = 0; i < kKinds.size(); ++i) ::getitimer(kKinds[i], &timers_[i]);
+}
+
+bool Timers::is_any_set() const {
+  return std::ranges::any_of(timers_,
+                             [](const itimerval& one) { return timerisset(&one.it_value); });
 }
 
 void Timers::restore() const {

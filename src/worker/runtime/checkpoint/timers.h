@@ -14,6 +14,8 @@ class Timers {
   // In the worker.
   Timers();
 
+  bool is_any_set() const;
+
   // In the standby. An alarm keeps its moment, and is spent if that has passed: or one that ends
   // the process would end every step from then on.
   void restore() const;
