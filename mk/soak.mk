@@ -4,7 +4,7 @@
 .PHONY: soak test-soak
 
 test-soak: $(INSTALLED)
-	SOAK=long $(PYTEST) -n 2 -rP tests/soak $(ARGS)
+	SOAK=long $(PYTEST) -n 2 -rP -m slow tests/soak tests/rollback/test_model.py $(ARGS)
 	SECURITY=after-rollback $(PYTEST) $(IN_PARALLEL) tests/security $(ARGS)
 
 soak: test-soak $(STAMPS)/bench
