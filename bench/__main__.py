@@ -11,6 +11,7 @@ from contextlib import ExitStack
 import stepbox
 from bench import (
     batch,
+    checkpoints,
     computing,
     data,
     files,
@@ -42,6 +43,7 @@ GROUPS = {
         sessions.preloaded,
         sessions.cold,
         sessions.forks,
+        checkpoints.checkpoints,
         saving.saving,
         saving.saving_arrays,
         saving.saving_remotely,

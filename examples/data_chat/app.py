@@ -1,5 +1,7 @@
 """A small data chat: upload a CSV file, and get a table, a plot and a file to download.
 
+Editing an earlier question takes the variables and the files back to what they were before it.
+
     python examples/data_chat/app.py [PORT]
 
 It needs pandas and matplotlib. The model is a script, so it needs no key: replace `write_code`.
@@ -9,6 +11,7 @@ It serves one person, on this machine alone.
 import json
 import secrets
 import sys
+import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import parse_qs, quote, urlsplit
@@ -17,6 +20,7 @@ import stepbox
 
 HERE = Path(__file__).parent
 MAX_UPLOAD = 50_000_000
+EDITABLE_TURNS = 20
 # The frames that show the code's HTML inherit this, so they can load nothing from elsewhere.
 CONTENT_POLICY = (
     "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; "
@@ -42,20 +46,38 @@ totals.to_csv("totals.csv")"""
 
 def write_code(question: str, upload: str | None) -> list[str]:
     """The steps that a model might write. A real one would read `str(result)` after each."""
-    return [LOOK.format(name=upload)] * (upload is not None) + [SUMMARIZE]
+    wants_average = "average" in question.lower()
+    summary = SUMMARIZE.replace("sum()", "mean()").replace("totals", "averages")
+    return [LOOK.format(name=upload)] * (upload is not None) + [
+        summary if wants_average else SUMMARIZE
+    ]
 
 
 class Chat(ThreadingHTTPServer):
     def __init__(self, port: int, session: stepbox.Session) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.session = session
+        # The session as each question found it, once its upload was saved.
+        self.turns: list[tuple[stepbox.Checkpoint, str | None]] = []
+        self.answering = threading.Lock()
         # Other pages in the same browser can reach this port, but cannot guess this.
         self.root = f"/{secrets.token_urlsafe(12)}/"
         self.url = f"http://127.0.0.1:{self.server_port}{self.root}"
 
-    def answer(self, question: str, upload: str | None, content: bytes) -> list[dict]:
+    def answer(self, question: str, upload: str | None, content: bytes, turn: int) -> list[dict]:
+        """`turn` counts from 0. An earlier one is replaced, and those after it are dropped."""
+        if 0 <= turn < len(self.turns):
+            checkpoint, earlier_upload = self.turns[turn]
+            self.session.restore(checkpoint)
+            del self.turns[turn:]
+        else:
+            earlier_upload = None
         if upload is not None:
             self.session.write_file(upload, content)
+        upload = upload or earlier_upload
+        if len(self.turns) >= EDITABLE_TURNS:
+            self.turns[-EDITABLE_TURNS][0].discard()
+        self.turns.append((self.session.checkpoint(), upload))
         steps = []
         for code in write_code(question, upload):
             result = self.session.run(code)
@@ -105,9 +127,11 @@ class Handler(BaseHTTPRequestHandler):
         else:
             content = self.rfile.read(int(size))
             try:
-                steps = self.server.answer(query.get("question", ""), query.get("name"), content)
+                question, turn = query.get("question", ""), int(query.get("turn", -1))
+                with self.server.answering:
+                    steps = self.server.answer(question, query.get("name"), content, turn)
             except (OSError, ValueError):
-                self.send_error(400, "The file cannot be saved under that name")
+                self.send_error(400, "The file's name is wrong, or the question is too old to edit")
             else:
                 self.reply(json.dumps(steps).encode(), "application/json")
 

@@ -28,8 +28,8 @@ function showOutput(parent, output) {
   }
 }
 
-function showStep(step) {
-  const card = add(chat, "section", { className: "step" });
+function showStep(turn, step) {
+  const card = add(turn, "section", { className: "step" });
   const code = add(card, "details");
   add(code, "summary", { textContent: "Code" });
   add(code, "pre", { textContent: step.code });
@@ -45,25 +45,43 @@ function showStep(step) {
   }
 }
 
+// The number of the turn that the next question replaces, or null.
+let edited = null;
+
+function showQuestion(text, uploadName) {
+  const turn = add(chat, "article");
+  const textContent = text + (uploadName ? ` (${uploadName})` : "");
+  const bubble = add(turn, "p", { className: "question", textContent });
+  add(bubble, "button", { textContent: "Edit" }).onclick = () => {
+    edited = [...chat.children].indexOf(turn);
+    question.value = text;
+    status.textContent = "This replaces that question and all after it.";
+    question.focus();
+  };
+  return turn;
+}
+
 document.querySelector("form").onsubmit = async (event) => {
   event.preventDefault();
   const [upload] = file.files;
-  const button = document.querySelector("button");
-  const query = new URLSearchParams({ question: question.value, name: upload?.name ?? "" });
-  const textContent = question.value + (upload ? ` (${upload.name})` : "");
-  add(chat, "p", { className: "question", textContent });
+  const button = document.querySelector("form button");
+  const name = upload?.name ?? "";
+  const query = new URLSearchParams({ question: question.value, name, turn: edited ?? -1 });
   button.disabled = true;
   status.textContent = "Working…";
   try {
     const reply = await fetch(`ask?${query}`, { method: "POST", body: upload });
     if (!reply.ok) throw new Error(reply.statusText);
-    (await reply.json()).forEach(showStep);
+    for (const old of edited === null ? [] : [...chat.children].slice(edited)) old.remove();
+    const turn = showQuestion(question.value, name);
+    for (const step of await reply.json()) showStep(turn, step);
+    status.textContent = "";
     file.value = "";
     file.required = false;
   } catch (fault) {
-    add(chat, "pre", { className: "step problem", textContent: fault.message });
+    status.textContent = fault.message;
   }
+  edited = null;
   button.disabled = false;
-  status.textContent = "";
   button.scrollIntoView();
 };

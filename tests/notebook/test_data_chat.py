@@ -27,6 +27,14 @@ def test_an_upload_gives_a_table_a_plot_and_a_download(make_session):
             assert summary["outputs"][1]["image/png"].startswith("iVBORw0KGgo")
             assert [file["path"] for file in summary["files"]] == ["totals.csv"]
             assert b"North,1990" in fetch(f"{chat.url}file?path=totals.csv").read()
+            fetch(f"{chat.url}ask?question=Averages", b"")
+            assert {"averages.csv", "totals.csv"} < {*session.list_files()}
+            edited = json.load(fetch(f"{chat.url}ask?question=Averages&turn=0", b""))
+            assert [step["error"] for step in edited] == [None, None]
+            assert ("totals.csv" in session.list_files(), session.run("totals").ok) == (
+                False,
+                False,
+            )
             for wrong in (f"{chat.url}file?path=../x", chat.url.replace(chat.root, "/")):
                 with pytest.raises(HTTPError, match="404"):
                     fetch(wrong)
