@@ -68,5 +68,10 @@ def watch_for_deadlock(is_on: bool, /) -> None:
 def trim_memo(pickles: Any, /) -> int:
     """Drops in place the memo's entries that nothing reads, and returns the new size."""
 
-def number_boxer(*known: tuple[float, tuple[object]]) -> Callable[[object], tuple[object] | None]:
-    """A pickler's persistent_id, which gives one tuple for all references to a shared number."""
+def make_persistent_id(
+    known: list[tuple[float, tuple[object]]], set_tables: list[tuple[object, bytes]], /
+) -> Callable[[object], tuple[object] | None]:
+    """For a pickler. It gives one tuple for all references to a shared number, and appends to
+    `set_tables` the arguments of `arrange_set` for each set that would load in another order."""
+
+def arrange_set(items: object, table: bytes, /) -> None: ...

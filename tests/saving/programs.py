@@ -64,6 +64,73 @@ a, b = Node('a'), Node('b'); a.near.add(b); b.near.add(a)
 ---
 print(a in b.near, b in a.near, next(iter(a.near)) is b, list(vars(a)))
 """,
+        "methods that loading must not call again": """
+import collections
+class Single:
+    made = []
+    def __new__(cls, name):
+        cls.made.append(super().__new__(cls)); return cls.made[-1]
+class Lookup:
+    def __init__(self): self.inner = {'a': 1}
+    def __getattr__(self, name): return self.inner[name]
+class Doubling(dict):
+    __getattr__ = dict.__getitem__
+    def __setitem__(self, key, value): super().__setitem__(key, value * 2)
+class Bumping(list):
+    def append(self, value): super().append(value + 1)
+    extend = None
+class Recent(collections.OrderedDict):
+    def __init__(self, most): self.most = most
+class Groups(collections.defaultdict):
+    def __init__(self): super().__init__(list); self.tag = 1
+class Tally(collections.Counter): pass
+class Ring(collections.deque):
+    def __init__(self): super().__init__('abc', 2)
+class Bag(set):
+    def __init__(self, a, b): super().__init__([a, b])
+class Twice(float):
+    def __new__(cls, value): return super().__new__(cls, value * 2)
+class Pair(tuple):
+    def __new__(cls, a, b): return super().__new__(cls, (a, b))
+class Loud(str):
+    def __new__(cls, text): return super().__new__(cls, text + '!')
+class Slim:
+    __slots__ = ('a', '__b')
+    def __setattr__(self, name, value): object.__setattr__(self, name, value + 1)
+one, finder, slim = Single('a'), Lookup(), Slim(); slim.a = 1
+held = [Doubling(), Recent(3), Groups(), Tally('aab'), Bumping(), Ring(), Bag(1, 2), Twice(2)]
+held += Pair(1, []), Loud('a')
+for each in held[:4]: each['z'] = 1; each['k'] = 2
+held[1].move_to_end('z'); held[3].tag = 2; held[4].append(1)
+---
+print(Single.made == [one], finder.a, slim.a, held, held[0].k, held[2]['new'], held[5].maxlen)
+print([vars(each) for each in held])
+""",
+        "the order of sets": """
+import random
+rng, sets = random.Random(0), []
+for size in [*range(40), 300, 5000]:
+    kind = rng.choice([int, str, lambda n: (n, 'a')])
+    items = {kind(rng.randrange(size * 9)) for _ in range(size)}
+    for each in rng.sample(list(items), len(items) // rng.choice([1, 2, 99])): items.discard(each)
+    if items and size % 3 == 0: items.pop()
+    sets += items, set(items), frozenset(items), items | {1}, set(range(size))
+by_address = {object() for _ in range(9)}
+---
+for items in sets:
+    print(hash(tuple(items)), all(each in items for each in list(items)))
+    if type(items) is set: items.update(range(5)); print(items.pop(), hash(tuple(items)))
+print(all(each in by_address for each in list(by_address)), len(by_address))
+""",
+        "weak proxies and paths": """
+import pathlib, weakref
+from sys import path as search_path
+class Plain: pass
+plain = Plain(); proxy = weakref.proxy(plain); out = pathlib.Path('out.txt').resolve()
+---
+proxy.a = 1; out.write_text('text'); print(vars(plain), open('out.txt').read())
+print(search_path is __import__('sys').path)
+""",
         "shared dictionaries and views": """
 import collections, types
 class Attrs(dict):
@@ -364,6 +431,17 @@ WITH_LOSS = {
         "threading.active_count()",
         "no longer run: poller",
     ),
+    "a task": (
+        "import asyncio\nasync def poll(): await asyncio.sleep(99)\n"
+        "await asyncio.sleep(0); asyncio.ensure_future(poll()); await asyncio.sleep(0)",
+        "await asyncio.sleep(0); len(asyncio.all_tasks())",
+        "tasks no longer run: poll",
+    ),
+    "a finalizer": (
+        "import weakref; end = weakref.finalize(weakref, print)",
+        "end.alive",
+        "will no longer run: end",
+    ),
     "a namespace's dictionary": (
         "import types\nspace = types.SimpleNamespace(); fields = vars(space)",
         "space.a = 1; fields",
@@ -386,6 +464,16 @@ WITH_LOSS_IN_LIBRARIES = {
         "import mmap; shared = mmap.mmap(-1, 2); mapped = np.frombuffer(shared, 'u1')",
         "over[0] = 1; raw.raw",
         "no longer share memory with the values that they shared it with: over",
+    ),
+    "an item of a structured array": (
+        "import numpy as np; table = np.zeros(2, [('i', 'i4')]); row = table[0]",
+        "row['i'] = 3; table.tolist()",
+        "shared it with: row",
+    ),
+    "an accessor": (
+        "import pandas as pd\n@pd.api.extensions.register_series_accessor('geo')\nclass Geo: pass",
+        "hasattr(pd.Series, 'geo')",
+        "is gone: pandas.Series.geo",
     ),
     "a view that pickles itself": (
         "import numpy as np\nclass Own(np.ndarray):\n"

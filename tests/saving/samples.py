@@ -39,7 +39,11 @@ KINDS = {
     "language": lambda: _of_cases([*test_values.CASES.values(), _FILES]),
     "libraries": lambda: _of_cases([_LIBRARIES]),
     "sharing": lambda: _of_programs(
-        "instances that their class holds", "exceptions", "the identity of numbers", "views"
+        "instances that their class holds",
+        "exceptions",
+        "the identity of numbers",
+        "views",
+        "methods that loading must not call again",
     ),
 }
 

@@ -249,6 +249,15 @@ def test_a_value_that_crashes_or_hangs_is_lost_alone(saved, load, fault):
     assert load().run("good").value == 1
 
 
+def test_a_method_that_recurses_without_end_while_loading_costs_only_its_value(saved, load):
+    saved(
+        "class Bad:\n def __getattr__(self, name): return getattr(self.inner, name)\n"
+        " def __reduce__(self): return object.__new__, (Bad,), {'a': 1}\nbad = Bad(); good = 1"
+    )
+    result = load().run("good")
+    assert result.value == 1 and "bad (RecursionError" in result.warnings[0]
+
+
 def test_file_objects_are_lost_and_their_files_left_alone(saved, load):
     original, report = saved(
         "out = open('a.txt', 'w'); out.write('kept'); out.flush(); out.write(' late')\n"
@@ -288,10 +297,14 @@ def test_tracebacks_keep_their_source_and_steps_their_numbers(saved, load):
 
 
 def test_the_policy_comes_from_the_options(saved, load):
-    saved("import os, math\ndef late(): import os", "def power(x): return x ** 2", "import json")
+    saved(
+        "import os, math\ndef late(): import os",
+        "def power(x): return x ** 2",
+        "import json; half = __import__('fractions').Fraction(1, 2)",
+    )
     loaded = load(policy=stepbox.Policy(imports=["math"], deny=["**"]))
-    result = loaded.run("[name for name in ('os', 'math', 'power') if name in globals()]")
-    assert result.value == ["math"]
+    result = loaded.run("[name for name in ('os', 'math', 'power', 'half') if name in globals()]")
+    assert result.value == ["math", "half"]
     assert loaded.run("late()").error.type == "ImportError"
 
 

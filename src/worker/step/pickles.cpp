@@ -7,9 +7,11 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "sys/scope_exit.h"
+#include "worker/cpython/set_tables.h"
 
 namespace stepbox::worker {
 namespace {
@@ -174,29 +176,67 @@ class NumberBoxes {
   PyObject* newly_boxed_ = nullptr;
 };
 
-NumberBoxes* boxes_in(PyObject* capsule) {
-  return static_cast<NumberBoxes*>(PyCapsule_GetPointer(capsule, nullptr));
-}
+// pickle shows numbers and sets to no other hook than persistent_id.
+struct IdHook {
+  static constexpr Py_ssize_t kQuickToDescribe = 16;
 
-PyObject* box_number(PyObject* capsule, PyObject* value) {
-  return py::entry_point([&] { return boxes_in(capsule)->box_for(value); });
-}
+  NumberBoxes boxes;
+  py::Ref set_tables;
+  // The pickler's memo keeps them alive.
+  std::unordered_set<PyObject*> seen_sets;
 
-PyObject* number_boxer(PyObject* /*module*/, PyObject* arguments) {
+  static IdHook* in(PyObject* capsule) {
+    return static_cast<IdHook*>(PyCapsule_GetPointer(capsule, nullptr));
+  }
+
+  void note_set(PyObject* set) {
+    if (seen_sets.contains(set)) return;
+    const std::string table = cpython::describe_set_table(set);
+    if (!table.empty() || PySet_GET_SIZE(set) > kQuickToDescribe) seen_sets.insert(set);
+    if (table.empty()) return;
+    const py::Ref pair = py::Ref::own(Py_BuildValue("(Oy#)", set, table.data(), std::ssize(table)));
+    py::check(PyList_Append(set_tables.get(), pair.get()));
+  }
+};
+
+PyObject* persistent_id(PyObject* capsule, PyObject* value) {
   return py::entry_point([&] {
-    static PyMethodDef definition{"box_number", box_number, METH_O, nullptr};
-    auto boxes = std::make_unique<NumberBoxes>();
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(arguments); ++i) {
+    IdHook& hook = *IdHook::in(capsule);
+    if (PyAnySet_CheckExact(value)) hook.note_set(value);
+    return hook.boxes.box_for(value);
+  });
+}
+
+PyObject* make_persistent_id(PyObject* /*module*/, PyObject* arguments) {
+  return py::entry_point([&] {
+    static PyMethodDef definition{"persistent_id", persistent_id, METH_O, nullptr};
+    PyObject* known = nullptr;
+    PyObject* set_tables = nullptr;
+    if (PyArg_ParseTuple(arguments, "O!O!", &PyList_Type, &known, &PyList_Type, &set_tables) == 0) {
+      throw py::Error();
+    }
+    auto hook = std::make_unique<IdHook>();
+    hook->set_tables = py::Ref::borrow(set_tables);
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(known); ++i) {
       PyObject* number = nullptr;
       PyObject* box = nullptr;
-      if (PyArg_Parse(PyTuple_GET_ITEM(arguments, i), "(OO)", &number, &box) == 0)
-        throw py::Error();
-      boxes->add(number, py::Ref::borrow(box));
+      if (PyArg_Parse(PyList_GET_ITEM(known, i), "(OO)", &number, &box) == 0) throw py::Error();
+      hook->boxes.add(number, py::Ref::borrow(box));
     }
     const py::Ref capsule = py::Ref::own(
-        PyCapsule_New(boxes.get(), nullptr, [](PyObject* ended) { delete boxes_in(ended); }));
-    [[maybe_unused]] const NumberBoxes* const owned_by_capsule = boxes.release();
+        PyCapsule_New(hook.get(), nullptr, [](PyObject* ended) { delete IdHook::in(ended); }));
+    [[maybe_unused]] const IdHook* const owned_by_capsule = hook.release();
     return py::Ref::own(PyCFunction_New(&definition, capsule.get()));
+  });
+}
+
+PyObject* arrange_set(PyObject* /*module*/, PyObject* arguments) {
+  return py::entry_point([&] {
+    PyObject* set = nullptr;
+    PyObject* table = nullptr;
+    if (PyArg_ParseTuple(arguments, "OS", &set, &table) == 0) throw py::Error();
+    if (PyAnySet_CheckExact(set)) cpython::arrange_set_table(set, py::bytes_view(table));
+    return py::Ref::borrow(Py_None);
   });
 }
 
@@ -205,7 +245,8 @@ PyObject* number_boxer(PyObject* /*module*/, PyObject* arguments) {
 PyMethodDef* pickle_functions() {
   static PyMethodDef functions[] = {
       {"trim_memo", trim_memo, METH_VARARGS, nullptr},
-      {"number_boxer", number_boxer, METH_VARARGS, nullptr},
+      {"make_persistent_id", make_persistent_id, METH_VARARGS, nullptr},
+      {"arrange_set", arrange_set, METH_VARARGS, nullptr},
       {},
   };
   return functions;

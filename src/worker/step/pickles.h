@@ -4,7 +4,7 @@
 
 namespace stepbox::worker {
 
-// What keeps a loaded session from taking many times the memory of the saved one.
+// What pickle alone does not keep: the memory that values take, shared numbers, the order of sets.
 PyMethodDef* pickle_functions();
 
 }  // namespace stepbox::worker

@@ -35,17 +35,17 @@ class Arrays:
         self._numpy: Any = sys.modules.get("numpy")
         self._ndarray: Any = getattr(self._numpy, "ndarray", ())
         self._is_plain_by_type: dict[type, bool] = {self._ndarray: True}
-        # By the id of an owner, whether all of its users so far will share it again.
-        self._is_shared_exactly: dict[int, bool] = {}
+        # By the id of the last array in a chain, the owner that its latest user was saved with.
+        self._owners: dict[int, object] = {}
 
     def covers(self, kind: type) -> bool:
         return issubclass(kind, self._ndarray)
 
     def check_variable(self, value: object) -> None:
         """An array can also be a window on an object of which nothing is known here."""
-        if self.covers(type(value)) and self._bare(value).flags.writeable:
+        if self._is_array(value) and self._bare(value).flags.writeable:
             *_, source = self._chain(value)
-            is_known = self.covers(type(source)) or _is_flat_buffer(source)
+            is_known = self._is_array(source) or _is_flat_buffer(source)
             # The array, the variable here and the argument are three.
             if not is_known and not self._is_mapped(value) and sys.getrefcount(source) > 3:
                 self._remark(_DETACHED)
@@ -54,10 +54,7 @@ class Arrays:
         bare, owner = self._bare(array), self._owner(array)
         is_exact = self._is_plain(array)
         if bare.size:
-            was_exact = self._is_shared_exactly.get(id(owner))
-            if was_exact is not None and not (was_exact and is_exact):
-                self._remark(_DETACHED)
-            self._is_shared_exactly[id(owner)] = is_exact
+            self._note_user(array, owner if is_exact else None)
         if not is_exact:
             return NotImplemented
         state = None if type(array) is self._ndarray else dict(getattr(array, "__dict__", {}))
@@ -78,6 +75,23 @@ class Arrays:
                 return self._reduce_objects(array, state)
             make = self._reduce_numbers(array, dtype)
         return (*make, state, None, None, rebuild_libraries.fill_array) if state else make
+
+    def reduce_record(self, record: Any) -> Any:
+        """An item of a structured array is a view of it."""
+        if self._is_array(record.base) and record.flags.writeable:
+            self._note_user(record.base, None)
+        return NotImplemented
+
+    def _note_user(self, array: Any, owner: Any) -> None:
+        """Those that use one array's memory share it again only if they have the same owner."""
+        root = [*filter(self._is_array, self._chain(array))][-1]
+        if self._bare(root).flags.writeable:
+            if id(root) in self._owners and (owner is None or self._owners[id(root)] is not owner):
+                self._remark(_DETACHED)
+            self._owners[id(root)] = owner
+
+    def _is_array(self, value: object) -> bool:
+        return self.covers(type(value))
 
     def reduce_memoryview(self, view: memoryview) -> Any:
         owner = self._owner(view) if view.nbytes and self._is_sliced(view) else view
@@ -115,7 +129,7 @@ class Arrays:
         """`value`, and in turn each object that the one before has its memory from."""
         while value is not None:
             yield value
-            if self.covers(type(value)):
+            if self._is_array(value):
                 value = self._ndarray.base.__get__(value)
             elif type(value) is memoryview:
                 value = value.obj
@@ -134,15 +148,12 @@ class Arrays:
             return value
         first, end = self._extent(value)
         for source in reversed(sources):
-            if _is_flat_buffer(source) or (self.covers(type(source)) and self._is_dense(source)):
+            if _is_flat_buffer(source) or (self._is_array(source) and self._is_dense(source)):
                 start, limit = self._extent(source)
-                is_usable = _is_flat_buffer(source) or self._is_plain(source) or source is value
-                if start <= first < end <= limit and (is_usable or not self._can_share(value)):
+                is_usable = _is_flat_buffer(source) or self._is_plain(source)
+                if start <= first < end <= limit and is_usable:
                     return source
         return value
-
-    def _can_share(self, value: Any) -> bool:
-        return type(value) is memoryview or self._is_plain(value)
 
     def _is_dense(self, array: Any) -> bool:
         bare = self._bare(array)
@@ -152,7 +163,7 @@ class Arrays:
         return bool(bare.transpose(axes).flags.c_contiguous)
 
     def _address(self, value: Any) -> int:
-        if self.covers(type(value)):
+        if self._is_array(value):
             return int(self._bare(value).__array_interface__["data"][0])
         return _worker.address_of(value)
 
@@ -161,7 +172,7 @@ class Arrays:
 
     def _extent(self, value: Any) -> tuple[int, int]:
         """The address of its lowest byte, and that after its highest."""
-        view: Any = self._bare(value) if self.covers(type(value)) else memoryview(value)
+        view: Any = self._bare(value) if self._is_array(value) else memoryview(value)
         address = self._address(value)
         if not view.nbytes:
             return address, address

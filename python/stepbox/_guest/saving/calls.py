@@ -38,7 +38,7 @@ class Call(Reduced):
 class Later(Reduced):
     """Pickles as the list that `make` gives when the pickler gets here."""
 
-    def __init__(self, make: Callable[[], list[Call]]) -> None:
+    def __init__(self, make: Callable[[], list[Any]]) -> None:
         self._make = make
 
     def __reduce__(self) -> Any:

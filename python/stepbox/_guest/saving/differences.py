@@ -35,6 +35,16 @@ def is_own(value: Any) -> bool:
     return type(home) is str and home == "__main__"
 
 
+def _holds_own(member: Any) -> bool:
+    """As a descriptor does that a library has made for the code, such as an accessor of pandas."""
+    kind = type(member)
+    is_descriptor = kind is not types.FunctionType and "__get__" in vars(kind)
+    held = (
+        object.__getattribute__(member, "__dict__") if is_descriptor and kind.__dictoffset__ else {}
+    )
+    return is_own(member) or any(map(is_own, held.values()))
+
+
 def _patches(modules: Iterable[str]) -> Iterator[str]:
     """Where the code has put something of its own into a module, or into one of its classes."""
     for module in sorted({"builtins", "sys", *modules} - {"__main__"}):
@@ -44,7 +54,7 @@ def _patches(modules: Iterable[str]) -> Iterator[str]:
                     yield f"{module}.{name}"
             elif issubclass(type(value), type) and module != "builtins":
                 members = type.__dict__["__dict__"].__get__(value)
-                yield from (f"{module}.{name}.{key}" for key in members if is_own(members[key]))
+                yield from (f"{module}.{name}.{key}" for key in members if _holds_own(members[key]))
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream, None) is not getattr(sys, f"__{stream}__", None):
             yield f"sys.{stream}"
@@ -63,9 +73,17 @@ def _threads() -> list[str]:
     return [name for identity, name in names.items() if identity not in held]
 
 
+def _tasks() -> list[str]:
+    """Those that top-level await has left waiting."""
+    loop = getattr(sys.modules.get("stepbox._guest.step.awaiting"), "_loop", None)
+    tasks = sys.modules["asyncio"].all_tasks(loop) if loop else ()
+    return sorted(getattr(task.get_coro(), "__qualname__", task.get_name()) for task in tasks)
+
+
 def _libraries(mentioned: Iterable[str]) -> list[str]:
     packages = {name.partition(".")[0] for name in (*mentioned, *hooks.imported_by_code)}
     packages -= {*sys.stdlib_module_names, *_FULLY_KEPT, "stepbox", "__main__"}
+    packages -= {f"_{name}" for name in packages}  # The native half of one that is listed.
     return sorted(name for name in packages if name in sys.modules)
 
 
@@ -76,6 +94,8 @@ def describe(remarks: dict[str, list[str]], bound: set[str], mentioned: set[str]
         sentences.append(f"What the code had put in these places is gone: {patches}.")
     if threads := _listed(_threads()):
         sentences.append(f"These threads no longer run: {threads}.")
+    if tasks := _listed(_tasks()):
+        sentences.append(f"These tasks no longer run: {tasks}.")
     if libraries := _listed(_libraries(mentioned)):
         sentences.append(
             "These modules start afresh, so what the code had set or stored inside them, such as "

@@ -1,35 +1,56 @@
-"""Pickles the exceptions and plain instances that pickle alone would change."""
+"""Pickles the exceptions and instances that pickle alone would change."""
 
 from __future__ import annotations
 
 import copyreg
-import pickle
 import sys
 import types
-from collections.abc import Callable
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from stepbox._guest.saving import rebuild
-from stepbox._guest.saving.calls import Reduced, Remark, is_constant
+from stepbox._guest.saving.calls import Reducer, Remark, is_constant
 from stepbox._guest.saving.rebuild import is_heap_type
 
+_BASES = (dict, list, set, frozenset, tuple, str, bytes, bytearray, int, float, complex)
+_BASES += (Counter, OrderedDict, defaultdict, deque)  # type: ignore[assignment]
+_NATIVE = (types.BuiltinFunctionType, types.WrapperDescriptorType)
+_PICKLING = (
+    *("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__"),
+    *("__getnewargs__", "__getnewargs_ex__"),
+)
+_CALLED_BY_PICKLE = ("__new__", "__getattr__", "__getattribute__", "__hash__")
+_NO_SLOTS = ("__dict__", "__weakref__")
 # Plain pickle leaves out the object that lacked an attribute, too.
 _SKIPPED_FIELDS = {(AttributeError, "obj")}
 
 
-def is_plain(kind: Any) -> bool:
-    """Whether pickle would save an instance's __dict__, and nothing else, as its state."""
-    return (
-        is_heap_type(kind)
-        and kind.__dictoffset__ != 0
-        and kind.__reduce__ is object.__reduce__
-        and kind.__reduce_ex__ is object.__reduce_ex__
-        and getattr(kind, "__getstate__", None) is getattr(object, "__getstate__", None)
-        and not hasattr(kind, "__setstate__")
-        and kind not in copyreg.dispatch_table
-        and not copyreg._slotnames(kind)  # type: ignore[attr-defined]
+def reducer_for(kind: Any) -> Reducer | None:
+    """None for a class that says how it is pickled, or that has native state of its own."""
+    base = next((each for each in kind.__mro__ if each in _BASES), object)
+    added = [each for each in kind.__mro__ if each not in base.__mro__]
+    members = {name: member for each in reversed(added) for name, member in vars(each).items()}
+    is_native = not all(map(is_heap_type, added)) or any(
+        type(vars(each).get(name)) in _NATIVE for each in added for name in ("__new__", "__init__")
     )
+    if (
+        is_native
+        or not added
+        or kind in copyreg.dispatch_table
+        or not members.keys().isdisjoint(_PICKLING)
+    ):
+        return None
+    has_slots = bool(copyreg._slotnames(kind))  # type: ignore[attr-defined]
+    is_called = any(members.get(name) is not None for name in _CALLED_BY_PICKLE)
+    if base is object and not is_called and not (has_slots and "__setattr__" in members):
+        return _reduce_simple if kind.__dictoffset__ else None
+    # A library's class is imported afresh, and may count on its __new__ being called.
+    if kind.__module__ == "__main__" or (base is object and "__new__" not in members):
+        return partial(_reduce_by_parts, base, type(members.get("__hash__")) is types.FunctionType)
+    return None
 
 
 def has_shared_dict(value: object) -> bool:
@@ -37,21 +58,42 @@ def has_shared_dict(value: object) -> bool:
     return sys.getrefcount(vars(value)) > 2
 
 
-def reduce_plain(value: Any) -> Any:
-    if not has_shared_dict(value):
-        return NotImplemented
-    make, arguments, _, *items = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    return make, arguments, vars(value), *items, rebuild.set_dict
+def _reduce_simple(value: Any) -> Any:
+    return _reduce_by_parts(object, False, value) if has_shared_dict(value) else NotImplemented
 
 
-def reduce_hashed(value: Any) -> Any:
-    """In a cycle, a set takes the instance before its state is loaded. So constants go first."""
-    constants = {name: each for name, each in vars(value).items() if is_constant(each)}
-    if len(constants) == len(vars(value)):
-        return reduce_plain(value)
-    make, arguments, _, *items = value.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-    primed = Reduced((make, arguments)), constants
-    return rebuild.with_attributes, primed, vars(value), *items, rebuild.set_dict
+def _slots(value: object, classes: Iterable[type]) -> Iterator[tuple[type, str, object]]:
+    for kind in classes:
+        for name, member in vars(kind).items():
+            if type(member) is types.MemberDescriptorType and name not in _NO_SLOTS:
+                with suppress(AttributeError):  # It is empty.
+                    yield kind, name, member.__get__(value)
+
+
+def _reduce_by_parts(base: Any, is_hashed: bool, value: Any) -> Any:
+    """So that loading calls none of its methods, which have had their effect already."""
+    kind = type(value)
+    attributes = object.__getattribute__(value, "__dict__") if kind.__dictoffset__ else None
+    classes = [each for each in kind.__mro__ if each not in base.__mro__ or each is defaultdict]
+    fields = {name: each for _, name, each in _slots(value, reversed(classes))}
+    arguments: Any = ()
+    contents: Any = None
+    if issubclass(base, dict):
+        keys = list(base.__iter__(value))
+        contents = dict if base is Counter else base, keys, [dict.get(value, key) for key in keys]
+    elif base in (list, set, bytearray, deque):
+        most = (deque.maxlen.__get__(value),) if base is deque else ()
+        contents = base, list(base.__iter__(value)), *most
+    elif base is frozenset:
+        arguments = (list(base.__iter__(value)),)
+    elif base is not object:
+        arguments = base.__getnewargs__(value)
+    make: Any = rebuild.bare_instance, (kind, arguments)
+    if is_hashed:  # In a cycle, a set takes it before its state is loaded. So constants go first.
+        parts = fields, attributes or {}
+        first = [{name: each for name, each in part.items() if is_constant(each)} for part in parts]
+        make = rebuild.primed_instance, (kind, arguments, *first)
+    return *make, (fields, attributes, contents), None, None, rebuild.fill_instance
 
 
 def is_plain_exception(kind: Any) -> bool:
@@ -81,24 +123,20 @@ def reduce_exception(error: Any, can_pickle: Callable[[object], bool], remark: R
                 fields[name] = earlier
             else:
                 remark("hold exceptions that have lost the exception before them")
-    for kind in type(error).__mro__:
-        for name, member in vars(kind).items():
-            if type(member) is types.MemberDescriptorType and (kind, name) not in _SKIPPED_FIELDS:
-                with suppress(AttributeError):  # An empty slot.
-                    value = member.__get__(error)
-                    # A built-in field that is unset reads as None, but does not print as that.
-                    if value is not None or is_heap_type(kind):
-                        fields[name] = value
+    for kind, name, value in _slots(error, type(error).__mro__):
+        # A built-in field that is unset reads as None, but does not print as that.
+        if (kind, name) not in _SKIPPED_FIELDS and (value is not None or is_heap_type(kind)):
+            fields[name] = value
     if isinstance(error, BlockingIOError) and hasattr(error, "characters_written"):
         fields["characters_written"] = error.characters_written
     is_group = isinstance(error, rebuild.built_ins.get("BaseExceptionGroup", ()))
     arguments = (fields.pop("message"), fields.pop("exceptions")) if is_group else ()
-    state = fields | {"args": error.args}, vars(error)
+    state = fields | {"args": error.args}, vars(error), None
     return (
-        rebuild.bare_exception,
+        rebuild.bare_instance,
         (type(error), arguments),
         state,
         None,
         None,
-        rebuild.fill_exception,
+        rebuild.fill_instance,
     )

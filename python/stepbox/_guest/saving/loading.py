@@ -29,6 +29,9 @@ from stepbox._guest.saving.receiving import MalformedState, Pickles, Receiver
 from stepbox._guest.step import sources
 from stepbox._guest.tools import registry
 
+# Unpickling does not recurse, and a method that does so without end must raise and not crash.
+_DEPTH = 1500
+
 
 class _Unpickler(pickle.Unpickler):
     persistent_load: Any = operator.itemgetter(0)
@@ -183,7 +186,7 @@ def _unpickle(load: _Load, is_salvaging: bool) -> dict[str, Any] | None:
         sources.add(filename, text)
     rebuild.progress = load.progress
     try:
-        with deep_recursion():
+        with deep_recursion(_DEPTH):
             lost |= load.bind(is_salvaging)
         if "arrays" not in index:
             link_blocks_of_first_release()

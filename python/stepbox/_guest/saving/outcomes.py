@@ -20,9 +20,9 @@ def reason_for(fault: BaseException) -> str:
 
 
 @contextmanager
-def deep_recursion() -> Iterator[None]:
+def deep_recursion(depth: int = _DEPTH) -> Iterator[None]:
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _DEPTH))
+    sys.setrecursionlimit(max(limit, depth))
     try:
         yield
     finally:

@@ -20,7 +20,7 @@ from stepbox._guest import startup
 from stepbox._guest.saving import instances, libraries, rebuild
 from stepbox._guest.saving.arrays import Arrays
 from stepbox._guest.saving.buffers import Buffers
-from stepbox._guest.saving.calls import Call, Reduced, Reducer
+from stepbox._guest.saving.calls import Call, Later, Reduced, Reducer
 from stepbox._guest.saving.classes import Classes, annotations_of
 from stepbox._guest.saving.files import portable_path
 from stepbox._guest.saving.outcomes import FAILURES
@@ -83,18 +83,22 @@ class Pickler(pickle.Pickler):
         """By each way in which a value will differ, the first variable to hold each such one."""
         self._name, self._size_of_buffers, self._is_trial = "", 0, False
         self._arrays, self._classes = Arrays(self.buffers, self._remark), Classes()
+        self._set_tables: list[tuple[object, bytes]] = []
+        self._picklable: dict[int, object] = {}
         self._reducers: dict[type, Reducer | None] = {}
         self._places: dict[Any, dict[int, tuple[int, int]]] = {}
         self._globals_by_id: dict[str, dict[int, str]] = {}
         super().__init__(self.pieces, 5, buffer_callback=self.buffers.is_in_band)
         shared = (rebuild.namespace, rebuild.built_ins)
         self.memo = {id(each): (index, each) for index, each in enumerate(shared)}  # type: ignore[assignment, misc, unused-ignore]
-        self.persistent_id = _worker.number_boxer(*_named_nans())  # type: ignore[assignment, method-assign, unused-ignore]
+        self.persistent_id = _worker.make_persistent_id(_named_nans(), self._set_tables)  # type: ignore[assignment, method-assign, unused-ignore]
 
     def add(self, name: str, value: object) -> None:
         self._name, count = name, len(self.buffers.views)
         self._arrays.check_variable(value)
-        self.dump(value)
+        if type(value) in (list, dict) and (member := self._as_member(value, "sys")):
+            value = Reduced(member)  # As after `from sys import *`.
+        self.dump(Call(rebuild.with_set_tables, value, Later(self._take_set_tables)))
         self._note_home(value)
         self._size_of_buffers += sum(map(len, self.buffers.views[count:]))
         weight = self.pieces.size + 4 * self.pieces.size_of_frames + self._size_of_buffers
@@ -111,6 +115,11 @@ class Pickler(pickle.Pickler):
         self.memo = {}  # type: ignore[assignment, misc, unused-ignore]
         vars(self).clear()
 
+    def _take_set_tables(self) -> list[tuple[object, bytes]]:
+        tables = self._set_tables.copy()
+        self._set_tables.clear()
+        return tables
+
     def _note_home(self, value: Any) -> None:
         kind = type(value)
         if issubclass(kind, types.ModuleType):
@@ -123,12 +132,15 @@ class Pickler(pickle.Pickler):
             names.append(self._name)
 
     def _can_pickle(self, value: object) -> bool:
-        if self._is_trial:
+        """One trial answers for a whole chain of exceptions."""
+        if self._is_trial or id(value) in self._picklable:
+            self._picklable[id(value)] = value
             return True
         trial = Pickler()
         trial._is_trial = True
         try:
             trial.dump(value)
+            self._picklable |= trial._picklable | {id(value): value}
         except FAILURES:
             return False
         finally:
@@ -148,6 +160,9 @@ class Pickler(pickle.Pickler):
             types.FunctionType: self._function,
             types.CodeType: self._code,
             types.SimpleNamespace: self._simple_namespace,
+            weakref.finalize: self._finalizer,
+            getattr(sys.modules.get("numpy"), "void", None): self._arrays.reduce_record,
+            getattr(sys.modules.get("pathlib"), "PosixPath", None): _path,
             memoryview: self._arrays.reduce_memoryview,
             _CACHED_FUNCTION: self._cached_function,
         }
@@ -167,10 +182,7 @@ class Pickler(pickle.Pickler):
             return _logging_handler
         if instances.is_plain_exception(kind):
             return lambda error: instances.reduce_exception(error, self._can_pickle, self._remark)
-        as_instance = None
-        if instances.is_plain(kind):
-            has_own_hash = type(kind.__hash__) is types.FunctionType
-            as_instance = instances.reduce_hashed if has_own_hash else instances.reduce_plain
+        as_instance = instances.reducer_for(kind)
         if home == "__main__":
             return as_instance
         may_need_help = home in _CLOUDPICKLE_MODULES and not issubclass(kind, _NEED_NO_HELP)
@@ -232,6 +244,11 @@ class Pickler(pickle.Pickler):
     def _simple_namespace(self, value: object) -> Any:
         if instances.has_shared_dict(value):
             self._remark("hold a SimpleNamespace that no longer shares its __dict__")
+        return NotImplemented
+
+    def _finalizer(self, finalizer: Any) -> Any:
+        if finalizer.alive:
+            self._remark("hold a weakref.finalize that will no longer run")
         return NotImplemented
 
     def _cached_function(self, function: Any) -> Any:
@@ -318,6 +335,13 @@ def _logging_handler(handler: Any) -> Any:
     return rebuild.logging_handler, (type(handler),), state
 
 
+def _path(path: Any) -> Any:
+    """One that leads into the workspace moves with it."""
+    if (relative := portable_path(str(path))) == str(path):
+        return NotImplemented
+    return type(path), (Call(rebuild.workspace_path, relative),)
+
+
 def _cell(cell: types.CellType) -> Any:
     try:
         return rebuild.cell, (), (cell.cell_contents,), None, None, rebuild.fill_cell
@@ -337,6 +361,10 @@ def _weak_reference(reference: weakref.ref[Any]) -> Any:
     return weakref.ref, (set(),) if target is None else (target, reference.__callback__)
 
 
+def _weak_proxy(proxy: Any) -> Any:
+    return weakref.proxy, (proxy.__getattribute__.__self__,)
+
+
 def _weak_mapping(mapping: Any) -> Any:
     return type(mapping), (), None, None, iter(list(mapping.items()))
 
@@ -353,6 +381,8 @@ _REDUCERS: dict[object, Reducer] = {
     typing.NewType: lambda each: (type(each), (each.__name__, each.__supertype__), vars(each)),
     typing.ParamSpec: lambda each: (type(each), (each.__name__,)),
     weakref.ref: _weak_reference,
+    weakref.ProxyType: _weak_proxy,
+    weakref.CallableProxyType: _weak_proxy,
     weakref.WeakKeyDictionary: _weak_mapping,
     weakref.WeakValueDictionary: _weak_mapping,
 }

@@ -157,35 +157,48 @@ def built_in_base(kind: type) -> Any:
     return next(base for base in kind.__mro__ if not is_heap_type(base))
 
 
-def bare_exception(kind: Any, arguments: tuple[object, ...]) -> object:
+def bare_instance(kind: Any, arguments: tuple[object, ...]) -> object:
     """With no constructor run but the one that allocates it."""
     maker = kind
-    while type(maker.__new__) is not types.BuiltinFunctionType:
+    while type(vars(maker).get("__new__")) is not types.BuiltinFunctionType:
         maker = maker.__base__
     return maker.__new__(kind, *arguments)
 
 
-def fill_exception(target: Any, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-    """Each field by its own descriptor, which a subclass may have hidden behind a property."""
-    fields, attributes = state
+def primed_instance(
+    kind: Any, arguments: tuple[object, ...], fields: dict[str, Any], attributes: dict[str, Any]
+) -> object:
+    fill_instance(made := bare_instance(kind, arguments), (fields, attributes or None, None))
+    return made
+
+
+def fill_instance(target: Any, state: tuple[dict[str, Any], dict[str, Any] | None, Any]) -> None:
+    """By the built-in means, since the class may have put methods and properties in their place."""
+    fields, attributes, contents = state
+    if attributes is not None:
+        fields = fields | {"__dict__": attributes}
     for name, value in fields.items():
         found = (vars(base).get(name) for base in type(target).__mro__)
         if descriptor := next((each for each in found if type(each) in FIELD_TYPES), None):
             descriptor.__set__(target, value)
-    vars(target).update(attributes)
+    if contents is not None:
+        base, *parts = contents
+        if issubclass(base, dict):
+            for key, value in zip(*parts, strict=True):
+                base.__setitem__(target, key, value)
+        else:
+            base.__init__(target, *parts)
 
 
 def new_instance(kind: Any, arguments: tuple[object, ...], options: dict[str, object]) -> object:
     return kind.__new__(kind, *arguments, **options)
 
 
-def set_dict(target: object, attributes: dict[str, Any]) -> None:
-    object.__setattr__(target, "__dict__", attributes)
-
-
-def with_attributes(target: object, attributes: dict[str, Any]) -> object:
-    vars(target).update(attributes)
-    return target
+def with_set_tables(value: object, tables: list[tuple[object, bytes]]) -> object:
+    if progress.has_same_bytecode:
+        for items, table in tables:
+            _worker.arrange_set(items, table)
+    return value
 
 
 def items_of(array: Any) -> Any:
@@ -318,4 +331,4 @@ def _generate_dataclass_methods(
 
 
 # Each changes its first argument.
-FILLERS = (fill_cell, fill_function, fill_class, fill_exception, set_dict, order_members, end_class)
+FILLERS = (fill_cell, fill_function, fill_class, fill_instance, order_members, end_class)

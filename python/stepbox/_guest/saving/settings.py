@@ -50,13 +50,17 @@ def _set_csv(csv: Any, state: Any) -> None:
 
 
 def _get_logging(logging: Any) -> object:
-    """A library's own handlers are not among these. Its import adds them again."""
+    """Without handlers of a library's own classes. Its import adds them again."""
     loggers = {"": logging.root, **logging.root.manager.loggerDict}
     state = {}
     for name, logger in loggers.items():
         if isinstance(logger, logging.Logger):
-            kinds = logging.StreamHandler, logging.FileHandler
-            handlers = [each for each in logger.handlers if type(each) in kinds or is_own(each)]
+            handlers = [
+                each
+                for each in logger.handlers
+                if is_own(each) or type(each).__module__ in ("logging", "logging.handlers")
+                if type(each) is not logging.NullHandler
+            ]
             if handlers or logger.level or logger.filters or not logger.propagate:
                 state[name] = logger.level, logger.propagate, logger.filters, handlers
     return logging.root.manager.disable, state

@@ -1,10 +1,11 @@
 """Session.load."""
 
+import os
 import stat
 from collections.abc import Callable
 from contextlib import closing, suppress
 from contextvars import Context
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from stepbox._host.driver import Driver
 from stepbox._host.options import check_option_names
@@ -50,12 +51,7 @@ def load(
     name, workspace, policy = file_path(path), options.get("workspace"), options.get("policy")
     writable = [] if workspace is None else [absolute_path("workspace", workspace)]
     writable += policy.write if isinstance(policy, Policy) else ()
-    with closing(Place(name, writable)) as place:
-        mode = place.status(place.name).st_mode
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-            raise ValueError(f"{name!r} cannot be loaded: it is not a regular file")
-        file = place.open(place.name, "rb")
-    with file:
+    with _open(name, writable) as file:
         reader = Reader(file, name)
         # A large file is checked as it goes into the worker, unless its files would stay behind.
         if reader.header["state"] <= LARGE or workspace is not None:
@@ -69,6 +65,16 @@ def load(
                 Context().run(_remove, driver, additions)
             raise
     return session
+
+
+def _open(path: str, writable: list[str]) -> BinaryIO:
+    mode = os.stat(path).st_mode
+    if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+        raise ValueError(f"{path!r} cannot be loaded: it is not a regular file")
+    if not writable:  # The path may be one that only the kernel can follow, as in /dev/fd.
+        return open(path, "rb")
+    with closing(Place(path, writable)) as place:
+        return place.open(place.name, "rb")
 
 
 def _remove(driver: Driver, additions: list[Any]) -> None:
