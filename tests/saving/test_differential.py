@@ -38,8 +38,8 @@ class Twice:
         self.reloaded = stepbox.Session.load(self.path, limits=LIMITS)
         return expected, found
 
-    def agree(self, steps):
-        """True if all steps do. False if the first that does not uses a name that was lost."""
+    def assert_agree(self, steps):
+        """All steps do, or the first that does not uses a name that both were told is lost."""
         for step in steps:
             expected, found = self.run(step)
             if _seen(found) != _seen(expected):
@@ -47,8 +47,7 @@ class Twice:
                 lost = {name for report in self.reports[:-1] for name in report.lost} & used
                 if not any(f"{name} (" in self.told for name in lost):
                     assert _seen(found) == _seen(expected), f"{step}\n{found}\n{self.told}"
-                return False
-        return True
+                return print("ended by the loss of", *lost)
 
 
 @pytest.fixture
@@ -108,19 +107,17 @@ def test_the_report_and_the_model_are_told_of_a_difference(twice, case):
     ],
 )
 def test_ordinary_cases_agree_statement_by_statement(twice, case):
-    agrees = twice.agree(each for step in case["steps"] for each in _statements(step["code"]))
-    assert agrees or any(report.lost for report in twice.reports)
+    twice.assert_agree(each for step in case["steps"] for each in _statements(step["code"]))
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=slow) for n in range(1, 60))])
 def test_generated_programs_agree_statement_by_statement(twice, seed):
     statements = _statements(generator.generate(seed).text)
-    agrees = twice.agree([grammar.PRELUDE, *statements])
-    assert agrees or any(report.lost for report in twice.reports)
+    twice.assert_agree([grammar.PRELUDE, *statements])
 
 
 @pytest.mark.parametrize("seed", [pytest.param(n, marks=slow) for n in range(8)])
 @pytest.mark.parametrize("library", sharing.PRELUDES)
 def test_generated_views_and_copies_share_what_they_did(twice, library, seed):
-    assert twice.agree(sharing.generate(library, seed))
+    twice.assert_agree(sharing.generate(library, seed))
     assert not any(report.lost or report.warnings for report in twice.reports)

@@ -27,6 +27,10 @@ def _is_flat_buffer(value: object) -> bool:
     return type(value) in (bytes, bytearray, arrays)
 
 
+def _has_simple_numbers(array: Any) -> bool:
+    return bool(array.size and array.dtype.kind in "biufc" and array.dtype.isnative)
+
+
 class Arrays:
     """An array is saved as its owner, which is the whole block of memory, and its place in that."""
 
@@ -51,6 +55,8 @@ class Arrays:
                 self._remark(_DETACHED)
 
     def reduce(self, array: Any) -> Any:
+        if self._is_ordinary(array):  # The same as below, but quick enough for a million.
+            return self._reduce_ordinary(array)
         bare, owner = self._bare(array), self._owner(array)
         is_exact = self._is_plain(array)
         if bare.size:
@@ -75,6 +81,27 @@ class Arrays:
                 return self._reduce_objects(array, state)
             make = self._reduce_numbers(array, dtype)
         return (*make, state, None, None, rebuild_libraries.fill_array) if state else make
+
+    def _is_ordinary(self, array: Any) -> bool:
+        """It is a small block of numbers that it owns, or a view of an array that is one block."""
+        if type(array) is not self._ndarray or not _has_simple_numbers(array):
+            return False
+        base = array.base
+        if base is None:
+            return bool(array.flags.c_contiguous) and not self._buffers.is_large(array)
+        is_block = type(base) is self._ndarray and base.base is None and base.flags.forc
+        return bool(is_block and _has_simple_numbers(base))
+
+    def _reduce_ordinary(self, array: Any) -> Any:
+        owner = array if array.base is None else array.base
+        if self._owners.setdefault(id(owner), owner) is not owner and owner.flags.writeable:
+            self._remark(_DETACHED)
+        dtype, writable = self._name_of(array.dtype), array.flags.writeable
+        layout = self._ndarray, array.shape, dtype, array.strides, writable
+        if owner is array:
+            return rebuild_libraries.array, (array.tobytes(), *layout)
+        offset = _worker.address_of(array) - _worker.address_of(owner)
+        return rebuild_libraries.view, (owner, offset, *layout)
 
     def reduce_record(self, record: Any) -> Any:
         """An item of a structured array is a view of it."""

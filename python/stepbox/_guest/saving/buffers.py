@@ -18,8 +18,8 @@ class Buffers:
         """Of those that the session's memory may not count, such as views of a mapped file."""
 
     @staticmethod
-    def is_large(view: memoryview) -> bool:
-        return view.nbytes >= _LEAST_SIZE
+    def is_large(view: Any) -> bool:
+        return bool(view.nbytes >= _LEAST_SIZE)
 
     def add_array(self, view: memoryview, layout: tuple[Any, ...], is_own_memory: bool) -> int:
         self.arrays[number := len(self.views)] = layout

@@ -45,11 +45,13 @@ class Later(Reduced):
         return list, (self._make(),)
 
 
+_MOST_ITEMS = 100
 _ATOMS = frozenset({int, float, complex, str, bytes, bool, type(None)})
 
 
-def is_constant(value: object) -> bool:
-    """Whether it cannot change, and so cannot lead back to whatever holds it."""
+def is_constant(value: object, depth: int = 3) -> bool:
+    """Whether a short look shows that it cannot change, and so not lead back to its holder."""
     if type(value) is tuple or type(value) is frozenset:
-        return all(map(is_constant, value))
+        is_short = depth > 0 and len(value) <= _MOST_ITEMS
+        return is_short and all(is_constant(each, depth - 1) for each in value)
     return type(value) in _ATOMS

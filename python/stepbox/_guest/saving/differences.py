@@ -9,11 +9,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from stepbox._guest import hooks
-from stepbox._guest.saving.rebuild import namespace
+from stepbox._guest.saving.rebuild import is_heap_type, namespace
 
 _MOST_LISTED = 30
 # The libraries whose state `settings` keeps, so that the model need not hear of them.
 _FULLY_KEPT = frozenset({"matplotlib", "mpl_toolkits", "numpy", "pandas"})
+_members_of = vars(type)["__dict__"].__get__
 _WRAPPERS = (staticmethod, classmethod, property, types.MethodType)
 
 
@@ -30,8 +31,8 @@ def is_own(value: Any) -> bool:
         return is_own(value.fget if kind is property else value.__func__)
     if kind is types.FunctionType:
         return value.__globals__ is namespace
-    members = type.__dict__["__dict__"].__get__(value if issubclass(kind, type) else kind)
-    home = members.get("__module__")
+    kind = value if issubclass(kind, type) else kind
+    home = is_heap_type(kind) and _members_of(kind).get("__module__")
     return type(home) is str and home == "__main__"
 
 
@@ -52,8 +53,8 @@ def _patches(modules: Iterable[str]) -> Iterator[str]:
             if is_own(value):
                 if not (module == "sys" and name.startswith("last_")):
                     yield f"{module}.{name}"
-            elif issubclass(type(value), type) and module != "builtins":
-                members = type.__dict__["__dict__"].__get__(value)
+            elif issubclass(type(value), type) and is_heap_type(value):
+                members = _members_of(value)
                 yield from (f"{module}.{name}.{key}" for key in members if _holds_own(members[key]))
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream, None) is not getattr(sys, f"__{stream}__", None):
@@ -68,7 +69,7 @@ def _threads() -> list[str]:
     names = dict(getattr(sys.modules.get("stepbox._guest.compat.resuming"), "lost_threads", {}))
     if threading := sys.modules.get("threading"):
         names |= {id(each): each.name for each in threading.enumerate()}
-        del names[id(threading.main_thread())]
+        names.pop(id(threading.main_thread()), None)
     held = set(map(id, namespace.values()))
     return [name for identity, name in names.items() if identity not in held]
 

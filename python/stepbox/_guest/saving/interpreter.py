@@ -24,7 +24,8 @@ def _search_path() -> list[str | None]:
 
 
 def _changed_environment() -> dict[str, str | None]:
-    before, now = startup.first_environment, vars(os.environ).get("_data", {})
+    before = startup.first_environment
+    now = getattr(os.environ, "_data", before)
     return {
         os.fsdecode(name): os.fsdecode(now[name]) if name in now else None
         for name in {**before, **now}

@@ -18,7 +18,7 @@ _HOOKS = (
 
 def _rank(value: object) -> int:
     kind = type(value)
-    if (kind is not tuple and is_constant(value)) or issubclass(kind, types.ModuleType):
+    if is_constant(value) or issubclass(kind, types.ModuleType):
         return 0
     return 1 if issubclass(kind, type) else 2 if kind is types.FunctionType else 3
 
