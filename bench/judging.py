@@ -34,7 +34,7 @@ def _isolation(field: Field) -> Iterator[Row]:
 
         actions = {"stepbox": partial(passes, True), "CPython": partial(passes, False)}
         samples = compare({name: timed(each, True) for name, each in actions.items()}, 5)
-        yield Row(f"An isolated test of {calls:,} calls (CPython: isolated=False)", samples, [])
+        yield Row(f"An isolated test, calls: {calls:,} (CPython: isolated=False)", samples, [])
 
 
 def judging(field: Field) -> Iterator[Row]:

@@ -118,6 +118,20 @@ def test_time_counts_for_each_case_with_the_loading_and_all_of_a_tests_calls(ver
     assert verdicts(BURN + "burn(0.2)", short, limits=limits) == ["time_limit"]
 
 
+def test_a_timer_that_runs_fast_does_not_stop_a_solution_that_is_on_time(verdicts):
+    solution = (
+        BURN + "import signal\ndef f(): signal.setitimer(signal.ITIMER_PROF, 0.01); burn(0.1)"
+    )
+    assert verdicts(solution, {"test": "assert f() is None"}) == ["accepted"]
+
+
+def test_an_endless_loop_is_not_given_the_time_for_crossing(pool):
+    [case] = pool.judge(
+        "def f():\n while 1: pass", [{"test": "f()"}], limits=Limits(timeout=0.1)
+    ).cases
+    assert case.verdict == "time_limit" and 0.1 <= case.usage.cpu_time < 5
+
+
 def test_the_cost_of_crossing_is_not_the_solutions(pool):
     test = "xs = [[n] for n in range(20_000)]\nassert last(xs) is xs[-1]"
     solution = "def last(xs): return xs[-1]"

@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from _signal import ITIMER_PROF, SIGPROF, raise_signal, setitimer  # type: ignore[import-not-found]
+from _signal import (  # type: ignore[import-not-found]
+    ITIMER_PROF,
+    ITIMER_VIRTUAL,
+    SIGPROF,
+    SIGVTALRM,
+    raise_signal,
+    setitimer,
+    signal,
+)
 from _thread import get_ident
 from time import process_time, thread_time
 
@@ -13,8 +21,11 @@ _MARGIN = 0.02
 class Meter:
     """Ends the process once the code itself has used `seconds`.
 
-    The engine's limit has to leave room for the crossing, so this timer is what stops an endless
-    loop on time. It is no part of the boundary: the host decides by its own measure.
+    The engine's limit has to leave room for the crossing, so these timers are what stops an endless
+    loop on time. They are no part of the boundary: the host decides by its own measure.
+
+    The kernel's timers count ticks, and on a busy machine run fast. So the first only prompts a
+    look at the exact clock. The second is fatal, for a loop in C, and is set far later.
     """
 
     def __init__(self, seconds: float | None) -> None:
@@ -22,6 +33,10 @@ class Meter:
         self._earlier = 0.0
         # For each thread that is crossing, its clock when it began.
         self._began: dict[int, float] = {}
+        if seconds is not None:
+            signal(SIGPROF, self._look_at_clock)
+            self._look_at_clock()
+            self.end_crossing()
 
     def crossing_time(self) -> float:
         began = self._began.get(get_ident())
@@ -31,12 +46,21 @@ class Meter:
         now = thread_time()
         self._began.setdefault(get_ident(), now)
         if self._deadline is not None:
-            setitimer(ITIMER_PROF, 0)
+            setitimer(ITIMER_VIRTUAL, 0)
 
     def end_crossing(self) -> None:
         if self._deadline is not None:
-            if (remaining := self._deadline + self.crossing_time() - process_time()) <= 0:
-                raise_signal(SIGPROF)
-            setitimer(ITIMER_PROF, remaining if remaining > 0.001 else 0.001)
-        if (began := self._began.pop(get_ident(), None)) is not None:
+            setitimer(ITIMER_VIRTUAL, 3 * self._remaining() + 0.5)
+        if (began := self._began.get(get_ident())) is not None:
+            # In this order, a look at the clock in between cannot charge the code for it.
             self._earlier += thread_time() - began
+            del self._began[get_ident()]
+
+    def _remaining(self) -> float:
+        assert self._deadline is not None
+        if (remaining := self._deadline + self.crossing_time() - process_time()) <= 0:
+            raise_signal(SIGVTALRM)
+        return remaining if remaining > _MARGIN else _MARGIN
+
+    def _look_at_clock(self, *signal_arguments: object) -> None:
+        setitimer(ITIMER_PROF, self._remaining())

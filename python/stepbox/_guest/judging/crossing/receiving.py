@@ -30,6 +30,7 @@ class Receiver:
     def __init__(self, side: Side, sender: sending.Sender) -> None:
         self._side, self._table, self._sender = side, side.table, sender
         self._records: dict[int, Any] = {}
+        self._node_classes: dict[tuple[object, str], type] = {}
         self._contents: dict[tuple[type, str], Contents | None] = {}
         # Those of the stand-ins that are keys in the message being read, by number.
         self.hashes: dict[int, int] = {}
@@ -173,6 +174,8 @@ class Receiver:
         return kind
 
     def _instance(self, named_kind: Any, way: str, seed: Any) -> tuple[Any, Contents | None]:
+        if (node := self._node_classes.get((named_kind, way))) is not None:
+            return object.__new__(node), self._contents[node, way]
         if way == "copy":
             kind = self._object(named_kind)
             _require(kind in classes.MUTABLE_BASES or sending.is_shared_whole(self._side, kind))
@@ -190,6 +193,8 @@ class Receiver:
             if each is object or each is SimpleNamespace or classes.is_time_zone_base(each)
         )
         value = base.__new__(kind)
+        if base is object:
+            self._node_classes[named_kind, way] = kind
         if base is deque:
             deque.__init__(value, (), seed)
         return value, self._contents[kind, way]

@@ -76,6 +76,8 @@ class Sender:
         self._records: dict[int, object] = {}
         self._hashes: dict[int, int] = {}
         self._unsent: deque[Entry] = deque()
+        # The instances of a plain class all have one record, and may be very many.
+        self._node_records: dict[type, tuple[tuple[Any, ...], Contents | None]] = {}
         self._contents: dict[tuple[type, str], Contents | None] = {}
 
     def message(self, payload: tuple[object, ...]) -> tuple[Any, ...]:
@@ -148,6 +150,9 @@ class Sender:
             self._unsent.append(self._table.add(entry, is_copy=True))
             self._records[entry.number] = kind.__name__
             return "#", entry.number
+        if kind in self._node_records:
+            record, held = self._node_records[kind]
+            return self._add(value, record, is_lent=record[2] != "copy", held=held)
         if kind in classes.MUTABLE_BASES:
             return self._instance(value, "copy")
         if kind is frozenset:
@@ -247,6 +252,8 @@ class Sender:
                 f"native code cannot use a {kind.__name__} of the other process", TypeError
             )
         record = ("instance", named_kind, way, seed)
+        if way != "reference" and kind.__base__ is object:
+            self._node_records[kind] = record, self._contents[kind, way]
         return self._add(value, record, is_lent=way != "copy", held=self._contents[kind, way])
 
     def _is_native(self, kind: type) -> bool:
