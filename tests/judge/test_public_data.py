@@ -87,6 +87,12 @@ def verdict_of(pool, solution, given, isolated, limits=LIMITS):
         return "cannot run"
 
 
+def is_flaky(pool, solution, given, limits):
+    """Whether it both passes and fails in one process, as one that draws unseeded numbers may."""
+    runs = (verdict_of(pool, solution, given, False, limits) for _ in range(40))
+    return len({verdict == "accepted" for verdict in runs}) == 2
+
+
 @pytest.fixture(scope="module")
 def pool():
     with stepbox.Pool(preload=["unittest", "pandas", "matplotlib.pyplot"]) as pool:
@@ -117,6 +123,8 @@ def test_a_mutant_passes_or_fails_as_in_one_process(pool, name):
                 counts[f"{outcome}, unsupported"] += 1
             elif (isolated == "accepted") == (shared == "accepted"):
                 counts[outcome] += 1
+            elif is_flaky(pool, mutant, given, limits):
+                counts["passes by chance"] += 1
             else:
                 opposite[label, kind] = shared, isolated
     print(name, dict(counts))
