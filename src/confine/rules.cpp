@@ -93,9 +93,12 @@ std::vector<Rule> allow_list(const Circumstances& given) {
   return {
     // Files
     {{kRead, kWrite, kReadv, kWritev, kPread64, kPwrite64, kPreadv, kPwritev, kPreadv2, kPwritev2,
-      kLseek, kSendfile, kCopyFileRange, kGetdents, kGetdents64, kFtruncate, kFsync, kFdatasync,
+      kLseek, kCopyFileRange, kGetdents, kGetdents64, kFtruncate, kFsync, kFdatasync,
       kSyncFileRange, kFadvise64, kReadahead},
      kAllow, "act on a descriptor, whose rights were checked when it was opened"},
+    {{kSendfile}, kAllow,
+     "likewise, with an offset: from a socket, it would wait with a pipe locked, and stall the host",
+     {when_null(2, refuse(EINVAL))}},
     {{kClose, kDup, kDup2, kDup3, kPipe, kPipe2, kEventfd, kEventfd2},
      kAllow, "manage the process's own descriptors"},
     {{kCloseRange}, kRefuse, "a thread may not hide descriptors in a table of its own",

@@ -111,7 +111,8 @@ EXPORTED int pthread_create(pthread_t* thread, const pthread_attr_t* attributes,
                             void* (*function)(void*), void* argument) {
   struct Start* start = NULL;
   if (stepbox_thread_ids.kept_count > 0) {
-    if ((start = malloc(sizeof *start)) == NULL) return EAGAIN;
+    start = malloc(sizeof *start);
+    if (start == NULL) return EAGAIN;
     *start = (struct Start){function, argument};
   }
   const int error = LIBC(pthread_create)(thread, attributes, start ? start_with_own_id : function,

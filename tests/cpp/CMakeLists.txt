@@ -31,4 +31,7 @@ file(GLOB api_tests CONFIGURE_DEPENDS installed/*_test.cpp)
 add_executable(api_tests EXCLUDE_FROM_ALL ${api_tests})
 target_link_libraries(api_tests PRIVATE stepbox_api GTest::gtest_main)
 
+# Only for clang-tidy: its test compiles it.
+add_library(fault_injector OBJECT EXCLUDE_FROM_ALL ../rollback/model/faults.c)
+
 add_subdirectory(../fuzz fuzz)

@@ -118,3 +118,83 @@ def test_the_tree_search_finds_the_edits_that_pass():
     printed = subprocess.check_output([sys.executable, example], text=True, timeout=100)
     assert "4 of 4 tests pass" in printed
     assert "ordered = sorted(values)" in printed.rpartition("tests pass")[2]
+
+
+MAPPING_CHILD = (
+    """
+import subprocess, sys
+open('m', 'w').write('0')
+child = subprocess.Popen([sys.executable, '-uc', """
+    + repr("""
+import mmap, sys
+with open('m', 'r+b') as file:
+    mapped = mmap.mmap(file.fileno(), 0)
+while byte := sys.stdin.buffer.read(1):
+    mapped[:] = byte
+    print(end='.')
+""")
+    + """], stdin=-1, stdout=-1, bufsize=0)
+write = lambda byte: (child.stdin.write(byte), child.stdout.read(1))
+"""
+)
+
+
+def test_what_a_child_writes_through_a_mapping_is_followed(make_session, roll_back):
+    session = make_session(policy=Policy(processes=True), rollback="all")
+    session.run(MAPPING_CHILD).raise_for_error()
+    kept = {}
+    for byte in (b"A", b"B"):
+        session.run(f"write({byte})").raise_for_error()
+        kept[byte] = session.checkpoint()
+    session.run("write(b'C')")
+    roll_back(session, "write(b'D')")
+    assert session.read_file("m") == b"C"
+    for byte in (b"B", b"A"):
+        session.restore(kept[byte])
+        assert session.read_file("m") == byte
+
+
+def test_a_restore_is_refused_while_a_fork_writes_to_a_file_that_it_would_change(session):
+    session.run("import sqlite3\nsqlite3.connect('d').executescript('create table t(n)').close()")
+    checkpoint = session.checkpoint()
+    with session.fork() as fork:
+        fork.run("db = sqlite3.connect('d')")
+        assert session.restore(checkpoint) == []
+        fork.run("db.execute('insert into t values(1)')")
+        with pytest.raises(stepbox.StepError, match="has 'd' open for writing"):
+            session.restore(checkpoint)
+        assert fork.run("db.commit()").ok
+    assert session.restore(checkpoint) == []
+    assert session.run("[*sqlite3.connect('d').execute('select * from t')]").value == []
+
+
+def test_a_file_that_was_moved_out_is_not_written_over(session, tmp_path):
+    session.run("report = open('report', 'wb', 0)\nreport.write(b'draft')")
+    checkpoint = session.checkpoint()
+    session.run("report.write(b' final'); report.close()")
+    (session.workspace / "report").rename(tmp_path / "report")
+    session.restore(checkpoint)
+    session.run("report.write(b' again')")
+    assert session.read_file("report") == b"draft again"
+    assert (tmp_path / "report").read_bytes() == b"draft final"
+
+
+def test_a_write_through_a_link_from_outside_is_followed(session, tmp_path):
+    (outside := tmp_path / "outside").write_text("one")
+    os.link(outside, session.workspace / "inside")
+    first = session.checkpoint()
+    outside.write_text("second")
+    second = session.checkpoint()
+    outside.write_text("the third")
+    for checkpoint, text in ((second, b"second"), (first, b"one")):
+        session.restore(checkpoint)
+        assert session.read_file("inside") == text
+
+
+def test_the_code_cannot_wait_with_a_pipe_locked(session):
+    """The host looks at the pipes that the code holds, and would wait too."""
+    session.run("import os, socket\nnear, far = socket.socketpair()\nnear.send(b'x')")
+    for offset in (None, 0):
+        assert session.run(f"os.sendfile(1, far.fileno(), {offset}, 1)").error.type == "OSError"
+    copy = "import shutil\nopen('a', 'w').write('x')\nopen(shutil.copy('a', 'b')).read()"
+    assert session.run(copy).value == "x"

@@ -44,12 +44,10 @@ def test_with_some_failing_calls_it_is_or_the_difference_is_named(injector):
 
 @pytest.mark.slow
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("seed", [100, 200])
+@pytest.mark.parametrize("seed", [1000, 2000])
 def test_many_operations(seed):
-    sessions = 50 if IS_LONG else 2
-    counts = run_model(
-        "--seed", seed, "--sessions", sessions, "--operations", 1000 if IS_LONG else 300
-    )
+    sessions = 125 if IS_LONG else 3
+    counts = run_model("--vary", "--seed", seed, "--sessions", sessions, "--operations", 400)
     assert counts["save"] > 0
 
 

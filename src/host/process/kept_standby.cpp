@@ -10,15 +10,24 @@ namespace stepbox::host {
 namespace {
 
 constexpr std::chrono::milliseconds kCopyCheckPeriod{20};
+constexpr std::uint64_t kRoomToGrow = std::uint64_t{16} << 20;
+
+std::optional<std::uint64_t> memory_of(const sys::Process& process) {
+  return sys::memory_in_status(sys::read_small_file(sys::proc_path(process.pid(), "status")));
+}
 
 }  // namespace
 
-KeptStandby::KeptStandby(Supervisor& supervisor, Standby standby, std::shared_ptr<SyscallGate> gate,
-                         std::uint64_t memory)
+KeptStandby::KeptStandby(Supervisor& supervisor, Standby standby, std::shared_ptr<SyscallGate> gate)
     : supervisor_(supervisor),
       standby_(std::move(standby)),
       gate_(std::move(gate)),
-      memory_(memory) {}
+      memory_(memory_of(standby_.process).value_or(0)) {}
+
+// Only one that the code has tampered with does.
+bool KeptStandby::has_grown() {
+  return memory_ > 0 && memory_of(standby_.process).value_or(0) > memory_ + kRoomToGrow;
+}
 
 void KeptStandby::order_copy() {
   const std::lock_guard lock(mutex_);
@@ -59,7 +68,7 @@ void KeptStandby::on_due(sys::Instant now) {
   if (!attempt_) return;
   attempt_->look_for_dead_child();
   const sys::Instant own_time = now - suspended_;
-  if (attempt_->is_settled() || !is_alive() ||
+  if (attempt_->is_settled() || !is_alive() || has_grown() ||
       (own_time >= attempt_->deadline() && !attempt_->extend(own_time))) {
     return conclude();
   }
@@ -80,7 +89,7 @@ void KeptStandby::on_resumed(sys::Instant since, sys::Instant now) {
 
 void KeptStandby::conclude() {
   // Killed first, so that a fork that is under way cannot complete unseen.
-  const bool has_returned = attempt_->worker_returned();
+  const bool has_returned = attempt_->worker_returned() && !has_grown();
   standby_.process.signal(has_returned ? SIGSTOP : SIGKILL);
   const bool has_stray = attempt_->revoke_permit();
   copy_ = attempt_->take_standby();

@@ -16,9 +16,7 @@ namespace stepbox::host {
 // the moments in which it forks a standby like itself. Any thread may use it.
 class KeptStandby : public EventHandler {
  public:
-  // `memory` is about what it holds.
-  KeptStandby(Supervisor& supervisor, Standby standby, std::shared_ptr<SyscallGate> gate,
-              std::uint64_t memory);
+  KeptStandby(Supervisor& supervisor, Standby standby, std::shared_ptr<SyscallGate> gate);
   ~KeptStandby() override { kill(); }
 
   const StandbyContents& contents() const { return standby_.contents; }
@@ -45,6 +43,7 @@ class KeptStandby : public EventHandler {
   void on_resumed(sys::Instant since, sys::Instant now) override;
 
   // These need the lock.
+  bool has_grown();
   void conclude();
   void end_process();
 

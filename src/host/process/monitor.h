@@ -122,7 +122,9 @@ class Monitor : public EventHandler {
   Holder holder();
   // As it was last measured.
   std::uint64_t memory();
+  // These two scan for them.
   std::vector<std::string> child_names();
+  std::vector<pid_t> child_pids();
   // Between requests: freezes the children, if there may be any, and says whether.
   bool freeze_children();
 

@@ -141,7 +141,7 @@ bool Monitor::freeze_children() {
 std::shared_ptr<KeptStandby> Monitor::keep_standby() {
   const std::lock_guard lock(mutex_);
   if (closed_) throw std::invalid_argument("the session is closed");
-  return supervisor_.make<KeptStandby>(checkpointer_.hand_over(), tree_.gate(), budget_.memory());
+  return supervisor_.make<KeptStandby>(checkpointer_.hand_over(), tree_.gate());
 }
 
 void Monitor::install_standby(Standby standby, std::shared_ptr<SyscallGate> gate) {
@@ -162,6 +162,15 @@ std::vector<std::string> Monitor::child_names() {
   const std::shared_ptr<Children> children = tree_.children();
   lock.unlock();
   return children ? children->names() : std::vector<std::string>{};
+}
+
+std::vector<pid_t> Monitor::child_pids() {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Children> children = tree_.may_have_children() ? tree_.children() : nullptr;
+  lock.unlock();
+  if (!children) return {};
+  children->scan();
+  return children->live_threads();
 }
 
 bool Monitor::await_killed_worker(sys::Instant deadline) {

@@ -28,6 +28,11 @@ std::variant<CheckpointId, Error> Checkpoints::take(const Workspace& workspace) 
   }
   FileRollback& files = **files_;
   files.note_holder(worker_.monitor().holder());
+  files.note_children(worker_.monitor().child_pids());
+  {
+    const auto folder_lock = workspace.tracked()->lock();
+    workspace.tracked()->index().suspect_linked();
+  }
   files.save(false);
   if (!files.is_saved()) return checkpoint_failure("the host could not read the session's files");
 
@@ -46,6 +51,11 @@ std::variant<std::vector<std::string>, Error> Checkpoints::restore(CheckpointId 
   const auto found = kept_.find(id);
   if (found == kept_.end()) throw std::invalid_argument("the checkpoint has been discarded");
   const Kept& kept = found->second;
+  if (const auto path = (*files_)->find_file_in_use(id, worker_.own_worker())) {
+    return restore_failure("another session in this workspace, such as a fork, has " +
+                           quoted_path(*path) +
+                           " open for writing. Close that session or the file");
+  }
   worker_.prepare_to_restore(*kept.standby);
   // While it forks, it opens its files again. Otherwise the copy can be made as the files go back.
   if (kept.holds_files || !kept.standby->is_alive()) {

@@ -10,18 +10,10 @@ namespace {
 constexpr std::size_t kShownPaths = 10;
 constexpr std::size_t kShownPathSize = 200;
 
-// The code chose the name, and must not be able to pass it off as our words.
-std::string quoted(std::string_view path) {
-  const bool is_cut = path.size() > kShownPathSize;
-  std::string text = valid_utf8(is_cut ? path.substr(path.size() - kShownPathSize) : path);
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
-  return (is_cut ? "'..." : "'") + text + "'";
-}
-
 std::string listed(const std::vector<std::string>& paths) {
   std::string text;
   for (std::size_t i = 0; i < std::min(paths.size(), kShownPaths); ++i) {
-    text += (i == 0 ? "" : ", ") + quoted(paths[i]);
+    text += (i == 0 ? "" : ", ") + quoted_path(paths[i]);
   }
   if (paths.size() <= kShownPaths) return text;
   return text + " and " + format_count(paths.size() - kShownPaths) + " more";
@@ -45,6 +37,13 @@ std::string reason_text(NotRestored reason, std::uint64_t budget) {
 }
 
 }  // namespace
+
+std::string quoted_path(std::string_view path) {
+  const bool is_cut = path.size() > kShownPathSize;
+  std::string text = valid_utf8(is_cut ? path.substr(path.size() - kShownPathSize) : path);
+  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c == 0x7f; }, '?');
+  return (is_cut ? "'..." : "'") + text + "'";
+}
 
 std::string describe_restored_files(const Restoration& restoration) {
   if (restoration.is_whole()) {

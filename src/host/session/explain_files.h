@@ -9,6 +9,9 @@
 // The words in which a model is told what became of files.
 namespace stepbox::host {
 
+// The code chose the name, and must not be able to pass it off as our words.
+std::string quoted_path(std::string_view path);
+
 // Which files are back, in one or two sentences. Empty if none is.
 std::string describe_restored_files(const Restoration& restoration);
 

@@ -52,7 +52,8 @@ void FileTracker::catch_up_in_background() {
 
 void FileTracker::begin_request() {
   restored_text_.clear();
-  files_->begin(monitor_.holder());
+  files_->begin(monitor_.holder(),
+                files_->covers_all() ? monitor_.child_pids() : std::vector<pid_t>());
   is_in_request_ = true;
 }
 

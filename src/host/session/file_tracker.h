@@ -28,6 +28,7 @@ class FileTracker {
   FileTracker(Pool& pool, const SessionSettings& settings, const Workspace& workspace,
               Monitor& monitor, DeferredWarnings& deferred);
 
+  void note_worker(pid_t worker) { files_->note_worker(worker); }
   void begin_request();
   void before_checkpoint();
   // After a request: whether files are such that the standby from before it no longer fits them.

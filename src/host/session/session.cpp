@@ -174,7 +174,9 @@ void Session::reset() {
 
 std::variant<CheckpointId, Error> Session::checkpoint() {
   const auto in_use = use();
-  return checkpoints_.take(*workspace_);
+  auto taken = checkpoints_.take(*workspace_);
+  share_workspace();  // Throws if the reason for a failure is that the session has been closed.
+  return taken;
 }
 
 std::variant<std::vector<std::string>, Error> Session::restore(CheckpointId id) {

@@ -101,6 +101,7 @@ void WorkerSlot::ensure_ready() {
 void WorkerSlot::connect(sys::Process process, LinkEnds link, std::shared_ptr<SyscallGate> gate) {
   connection_.reset();
   pending_calls_.forget_calls();
+  files_.note_worker(own_worker_ = process.pid());
   if (gate->network()) gate->network()->report_to(connection_log_, process.pid());
   monitor_->adopt(std::move(process), std::move(link.control), std::move(gate));
   connection_ = Connection{std::move(link.channel),
@@ -213,10 +214,11 @@ void WorkerSlot::promote_or_lose() {
 void WorkerSlot::take_over(Monitor::PromotedStandby promoted, LinkEnds link) {
   connect(std::move(promoted.standby.process), std::move(link), std::move(promoted.gate));
   files_.set_repairs({});
-  for (std::string& warning : promotion_warnings(promoted.standby.contents, promoted.reason)) {
-    // A restore has told of these already.
-    if (promoted.reason == wire::Promotion::kRestore) break;
-    deferred_.warn({"not_in_checkpoint", std::move(warning)});
+  // A restore has told of these already.
+  if (promoted.reason != wire::Promotion::kRestore) {
+    for (std::string& warning : promotion_warnings(promoted.standby.contents, promoted.reason)) {
+      deferred_.warn({"not_in_checkpoint", std::move(warning)});
+    }
   }
   renew_standby(true);
 }
@@ -228,6 +230,7 @@ void WorkerSlot::disconnect() {
 
 void WorkerSlot::discard() {
   drop_copy();
+  files_.note_worker(own_worker_ = 0);
   monitor_->release();
   connection_.reset();
   state_.keep_only_setup();

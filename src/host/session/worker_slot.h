@@ -58,6 +58,9 @@ class WorkerSlot {
   // A new worker would be the same as this one, so it needs no standby.
   bool is_replaceable() const { return settings_.rollback && !state_.has_run_code; }
 
+  // As the workspace knows it. It may have died since.
+  pid_t own_worker() const { return own_worker_; }
+
   // After ensure_ready.
   Connection& connection() { return *connection_; }
   FileTracker& files() { return files_; }
@@ -96,6 +99,7 @@ class WorkerSlot {
   const std::shared_ptr<Monitor> monitor_;
   FileTracker files_;
   std::optional<Connection> connection_;
+  pid_t own_worker_ = 0;
   // Its copy is to be the next standby.
   std::shared_ptr<KeptStandby> copy_source_;
   // There is no worker, and the files are back. The next request promotes the standby.

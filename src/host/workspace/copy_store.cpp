@@ -91,6 +91,7 @@ void CopyStore::renew(int handle, Use use) {
   SavedFile& copy = to_change(id);
   // First, since a new link changes the file's time.
   if (lacks_link) add_link(copy, handle);
+  if (lacks_link && copy.link) copy.link->note_link(id);
   if (!use.must_compare && !copy.link && copy.is_current(*status)) return;
   const std::uint64_t room = open_.contains(id) ? 2 * budget_ : budget_;
   const bool is_written =
@@ -116,7 +117,9 @@ bool CopyStore::write(SavedFile& saved, int handle, std::uint64_t room) {
   }
   const std::uint64_t held = saved.content ? saved.content->cost() : 0;
   saved.is_too_large = cost > budget_ || (cost > held && used_ - held + cost > room);
-  if (saved.is_too_large || (!saved.has_content() && !(saved.content = new_file()))) return false;
+  if (saved.is_too_large) return false;
+  if (!saved.has_content()) saved.content = new_file();
+  if (!saved.content) return false;
   saved.content->set_cost(cost);
   return sys::copy_content(original.get(), saved.content->open(O_RDWR | O_CREAT).get(),
                            &cancelled_);

@@ -63,6 +63,13 @@ bool FileIndex::is_still_empty() {
   return is_empty;
 }
 
+void FileIndex::suspect_linked() {
+  if (name_counts_.empty()) return;
+  for (const auto& [path, entry] : entries_) {
+    if (entry.status.is_file() && entry.status.links > 1) suspects_.try_emplace(path, 0);
+  }
+}
+
 void FileIndex::note_scratch_name(const std::string& path) {
   if (scratch_names_.size() < kMostScratchNames) scratch_names_.insert(path);
 }
@@ -89,7 +96,7 @@ void FileIndex::try_refresh(Effort effort) {
     const bool is_root_itself = place.second.empty() && folder->second.empty();
     needs_scan_ |= is_root_itself && (flags & (IN_IGNORED | IN_MOVE_SELF)) != 0;
   }
-  for (const std::string& path : suspects_) events[path] |= IN_CLOSE_WRITE;
+  for (const auto& [path, flags] : suspects_) events[path] |= flags;
   for (const std::string& path : scratch_names_) {
     if (const auto event = events.find(path); event != events.end()) event->second = 0;
   }
@@ -292,6 +299,7 @@ void FileIndex::update(const std::string& path, std::optional<Entry> now, Flags 
   } else if (status.is_file() && (flags != 0 || status.changed != before.status.changed)) {
     listener_(path, &before, Sign::kTouched);
   }
+  if (status.is_file() && (flags & kIsMapped) != 0) listener_(path, &before, Sign::kMapped);
 }
 
 void FileIndex::erase_contents(const std::string& folder) {

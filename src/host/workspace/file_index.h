@@ -39,6 +39,7 @@ class FileIndex {
 
   enum class Sign {
     kTouched,  // It was open for writing, or its links changed. It may be as it was.
+    kMapped,   // The same, and a write to it may have left its times as they were.
     kChanged,
     kWritten,
   };
@@ -52,10 +53,12 @@ class FileIndex {
   // name if that may have happened; kQuick does so only in a small workspace.
   enum class Effort { kQuick, kThorough };
   void refresh(Effort effort);
-  // The next refresh takes `path` for touched even without an event, as a mapped file needs.
-  void suspect(const std::string& path) { suspects_.insert(path); }
+  // `path` is mapped for writing, so the next refresh looks at it even without an event.
+  void suspect(const std::string& path) { suspects_[path] = kIsMapped; }
   // The host has used this name for a moment, and not for a link to any file that is known.
   void note_scratch_name(const std::string& path);
+  // The same for each file with several names, of which one may be outside.
+  void suspect_linked();
   void suspect_all() { needs_scan_ = true; }
   // Without events, only its time shows that a file has changed. So let the clock move on.
   void await_distinct_times() const;
@@ -75,6 +78,8 @@ class FileIndex {
 
  private:
   using Flags = std::uint32_t;
+  // Beside inotify's.
+  static constexpr Flags kIsMapped = 1U << 20;
 
   void try_refresh(Effort effort);
   bool is_still_empty();
@@ -116,7 +121,7 @@ class FileIndex {
   // Of the root, when it was last seen to be empty. Such a workspace needs no watch yet.
   std::optional<sys::FileStatus> empty_root_;
 
-  std::set<std::string> suspects_;
+  std::map<std::string, Flags> suspects_;
   std::set<std::string> scratch_names_;
   std::deque<std::string> pending_folders_;
   bool needs_scan_ = true;

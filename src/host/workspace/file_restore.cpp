@@ -181,7 +181,8 @@ class FileRestore {
         continue;
       }
       Target target = target_for(change.before);
-      target.must_compare = change.was_written || (hides_writes && target.saved.has_content());
+      target.must_compare =
+          change.was_written || ((hides_writes || change.was_mapped) && target.saved.has_content());
       target.removes_unknown_contents = now != nullptr && now->is_partial;
       if (!is_back_already(path, target)) plan_.emplace(path, std::move(target));
     }

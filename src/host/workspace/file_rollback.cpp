@@ -62,7 +62,25 @@ void FileRollback::note_holder(Holder holder) {
   if (faults.any()) held = {.pid = holder.pid, .is_unchecked = true};
 }
 
+void FileRollback::note_children(const std::vector<pid_t>& children) {
+  if (!covers_all_ || (children.empty() && mapped_by_children_.empty())) return;
+  std::set<std::string> mapped;
+  for (const pid_t child : children) {
+    for (const sys::FileMapping& mapping :
+         sys::list_data_mappings(child).value_or(std::vector<sys::FileMapping>())) {
+      const auto path = folder_.root().relative(mapping.path);
+      if (path && mapping.writes()) mapped.insert(*path);
+    }
+  }
+  const auto lock = folder_.lock();
+  for (const auto* paths : {&mapped_by_children_, &mapped}) {
+    for (const std::string& path : *paths) folder_.index().suspect(path);
+  }
+  mapped_by_children_ = std::move(mapped);
+}
+
 void FileRollback::suspect_held_files() {
+  for (const std::string& path : mapped_by_children_) folder_.index().suspect(path);
   for (const HeldFile& file : held().files) {
     if (file.is_inside && file.has_name && file.has_writable_mapping()) {
       folder_.index().suspect(file.path);
@@ -81,16 +99,16 @@ void FileRollback::take_changes() {
     }
   }
   if (!covers_all_) return;
-  const auto note = [&](const std::string& path, const Entry* entry) {
+  const auto note = [&](const std::string& path, const Entry* entry, bool was_mapped) {
     has_changes_ = true;
     const bool can_be_linked = entry != nullptr && !entry->status.is_folder();
     copies_.set_name(path, can_be_linked ? &entry->status.id : nullptr);
-    if (entry != nullptr && entry->status.is_file()) stale_.insert(path);
+    if (entry != nullptr && entry->status.is_file()) stale_[path] |= was_mapped;
   };
   if (has_saved_) {
-    for (const auto& [path, change] : changes) note(path, index.find(path));
+    for (const auto& [path, change] : changes) note(path, index.find(path), change.was_mapped);
   } else {
-    for (const auto& [path, entry] : index.entries()) note(path, &entry);
+    for (const auto& [path, entry] : index.entries()) note(path, &entry, false);
   }
 }
 
@@ -135,12 +153,18 @@ void FileRollback::renew_copies(int root, const sys::LookupFaults& faults) {
   const bool must_compare = !stale_.empty() && hides_mapped_writes(root);
   // First, to make room.
   copies_.discard_unused();
-  for (std::string& path : copies_.unsettled_names()) stale_.insert(std::move(path));
-  for (auto path = stale_.begin(); path != stale_.end(); path = stale_.erase(path)) {
-    const sys::Fd handle = sys::find_entry(root, *path);
-    if (handle) copies_.renew(handle.get(), {.must_compare = must_compare});
+  for (const std::string& path : copies_.unsettled_names()) stale_.try_emplace(path, false);
+  for (auto at = stale_.begin(); at != stale_.end(); at = stale_.erase(at)) {
+    const auto& [path, was_mapped] = *at;
+    // One that the standby holds has just been compared.
+    const bool is_suspect =
+        was_mapped && std::ranges::none_of(held().files, [&](const HeldFile& file) {
+          return file.path == at->first && file.has_writable_mapping();
+        });
+    const sys::Fd handle = sys::find_entry(root, path);
+    if (handle) copies_.renew(handle.get(), {.must_compare = must_compare || is_suspect});
     if (faults.any()) return;
-    if (!handle) copies_.set_name(*path, nullptr);
+    if (!handle) copies_.set_name(path, nullptr);
   }
   copies_.discard_unused();
   // Neither an event nor a time would tell of such a write.
@@ -243,6 +267,32 @@ void FileRollback::discard(std::uint64_t number) {
   copies_.discard_unused();
 }
 
+std::optional<std::string> FileRollback::find_file_in_use(std::uint64_t number, pid_t own_worker) {
+  const auto lock = folder_.lock();
+  std::vector<pid_t> others = folder_.workers();
+  std::erase(others, own_worker);
+  if (others.empty()) return {};
+  folder_.index().refresh(FileIndex::Effort::kThorough);
+  Changes changes;
+  for (auto at = kept_.find(number); at != kept_.end(); ++at) extend(changes, at->second.changes);
+  extend(changes, log_.changes);
+  std::set<std::string_view> changed;
+  for (const auto& [path, change] : changes) {
+    if (change.was_mapped || change.is_real(folder_.index().find(path))) {
+      changed.insert(main_file_of(path));
+    }
+  }
+  for (const pid_t worker : others) {
+    for (const HeldFile& file :
+         list_held_files(worker, folder_.root()).value_or(std::vector<HeldFile>())) {
+      if (file.is_inside && file.is_writable() && changed.contains(main_file_of(file.path))) {
+        return file.path;
+      }
+    }
+  }
+  return {};
+}
+
 Restoration FileRollback::restore_kept(std::uint64_t number, RestoreTerms terms) {
   auto at = kept_.find(number);
   Moment moment = at->second;
@@ -250,6 +300,7 @@ Restoration FileRollback::restore_kept(std::uint64_t number, RestoreTerms terms)
 
   const auto lock = folder_.lock();
   suspect_held_files();
+  folder_.index().suspect_linked();
   RestorePlan done;
   Restoration result = restore_files(folder_, log_, copies_, moment, terms, done);
   if (done.empty()) return result;

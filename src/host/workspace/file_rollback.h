@@ -29,6 +29,8 @@ class FileRollback {
 
   // Finds out what a standby holds, unless that is known.
   void note_holder(Holder holder);
+  // Before a save of the whole workspace: finds out what these processes have mapped.
+  void note_children(const std::vector<pid_t>& children);
   // Makes now the latest moment. `starts_step`: the log is of a step from then on.
   void save(bool starts_step);
   // With the folder's lock: makes the next refresh look at the files that change without events.
@@ -39,6 +41,9 @@ class FileRollback {
   // Keeps the latest moment under `number`, which is higher than any before it.
   void keep(std::uint64_t number);
   void discard(std::uint64_t number);
+  // A file that going back to it may change, and that the worker of another session than
+  // `own_worker`'s would go on writing to as if it had not.
+  std::optional<std::string> find_file_in_use(std::uint64_t number, pid_t own_worker);
   // Goes back to one that is kept. There is no latest moment after this, until the next save.
   Restoration restore_kept(std::uint64_t number, RestoreTerms terms);
 
@@ -60,7 +65,9 @@ class FileRollback {
   Moment latest_;
   // Each leads back from the next, and the last from the latest.
   std::map<std::uint64_t, Moment> kept_;
-  std::set<std::string> stale_;
+  // The paths whose copies are to be renewed, and whether only their content can tell.
+  std::map<std::string, bool> stale_;
+  std::set<std::string> mapped_by_children_;
   // What the standby that was last listed said of its files, and how many pages it had mapped.
   std::pair<std::uint64_t, std::uint64_t> listed_;
   bool has_saved_ = false;

@@ -3,12 +3,35 @@
 #include <unistd.h>
 
 #include <array>
+#include <mutex>
+#include <set>
 
 #include "sys/beneath.h"
 #include "sys/clock.h"
 #include "sys/file_content.h"
+#include "sys/process_wide.h"
 
 namespace stepbox::host {
+namespace {
+
+struct KeptLinks {
+  std::mutex mutex;
+  std::multiset<sys::FileId> ids;
+};
+
+}  // namespace
+
+void StoredFile::note_link(const sys::FileId& id) {
+  auto& links = sys::process_wide<KeptLinks>();
+  const std::lock_guard lock(links.mutex);
+  links.ids.insert(linked_.emplace(id));
+}
+
+std::uint32_t StoredFile::count_links_to(const sys::FileId& id) {
+  auto& links = sys::process_wide<KeptLinks>();
+  const std::lock_guard lock(links.mutex);
+  return static_cast<std::uint32_t>(links.ids.count(id));
+}
 
 sys::Fd StoredFile::open(int flags) const {
   return sys::Fd(::open(path_.c_str(), flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600));
@@ -17,6 +40,11 @@ sys::Fd StoredFile::open(int flags) const {
 void StoredFile::remove() {
   if (!path_.empty()) ::unlink(std::exchange(path_, {}).c_str());
   set_cost(0);
+  if (const auto id = std::exchange(linked_, std::nullopt)) {
+    auto& links = sys::process_wide<KeptLinks>();
+    const std::lock_guard lock(links.mutex);
+    links.ids.extract(*id);
+  }
 }
 
 bool SavedFile::reserve(int handle) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "sys/file_status.h"
@@ -24,10 +25,16 @@ class StoredFile {
   void set_cost(std::uint64_t cost) { used_ += cost - std::exchange(cost_, cost); }
   void remove();
 
+  // It is a hard link to that file.
+  void note_link(const sys::FileId& id);
+  // How many of a file's names are such links, in all of this process's stores.
+  static std::uint32_t count_links_to(const sys::FileId& id);
+
  private:
   std::string path_;
   std::uint64_t& used_;
   std::uint64_t cost_ = 0;
+  std::optional<sys::FileId> linked_;
 };
 
 // What is kept of one inode at one moment. Moments at which its content was the same share that.

@@ -32,11 +32,17 @@ void SessionFiles::catch_up(std::atomic<bool>& is_due) {
   if (rollback_ && !may_be_undone_) rollback_->save(false);
 }
 
-void SessionFiles::begin(Holder standby) {
+void SessionFiles::note_worker(pid_t worker) {
+  const auto folder_lock = folder_->lock();
+  log_.worker = worker;
+}
+
+void SessionFiles::begin(Holder standby, const std::vector<pid_t>& children) {
   const std::lock_guard lock(mutex_);
   may_be_undone_ = true;
   if (rollback_) {
     rollback_->note_holder(standby);
+    rollback_->note_children(children);
     rollback_->save(true);
   }
   const auto folder_lock = folder_->lock();
@@ -44,7 +50,7 @@ void SessionFiles::begin(Holder standby) {
   if (!rollback_) {
     index.refresh(FileIndex::Effort::kQuick);
     index.await_distinct_times();
-    log_ = {.is_in_step = true};
+    log_ = {.is_in_step = true, .worker = log_.worker};
   }
   was_over_capacity_ = index.is_over_capacity();
   began_at_ = sys::file_clock();

@@ -45,7 +45,8 @@ class SessionFiles {
   // It does nothing while a request might still be undone. It clears `is_due` as it starts.
   void catch_up(std::atomic<bool>& is_due);
 
-  void begin(Holder standby);
+  void note_worker(pid_t worker);
+  void begin(Holder standby, const std::vector<pid_t>& children = {});
   ChangedFiles end();
   // FileIndex::growth, as of now.
   std::uint64_t growth();

@@ -31,7 +31,9 @@ bool Change::is_real(const Entry* now) const {
 
 void extend(Changes& earlier, const Changes& later) {
   for (const auto& [path, change] : later) {
-    earlier.try_emplace(path, change).first->second.was_written |= change.was_written;
+    Change& first = earlier.try_emplace(path, change).first->second;
+    first.was_written |= change.was_written;
+    first.was_mapped |= change.was_mapped;
   }
 }
 
@@ -59,6 +61,14 @@ bool TrackedFolder::has_several_sessions() const {
   return std::ranges::count_if(logs_, &ChangeLog::is_sessions) > 1;
 }
 
+std::vector<pid_t> TrackedFolder::workers() const {
+  std::vector<pid_t> pids;
+  for (const ChangeLog* log : logs_) {
+    if (log->worker != 0) pids.push_back(log->worker);
+  }
+  return pids;
+}
+
 void TrackedFolder::record(const std::string& path, const Entry* before, FileIndex::Sign sign) {
   const bool one_step_runs = running_steps() == 1;
   const bool exists = index_.find(path) != nullptr;
@@ -70,7 +80,8 @@ void TrackedFolder::record(const std::string& path, const Entry* before, FileInd
     // A file that was deleted and made again can have the same inode, size and time.
     change.was_written |= sign == FileIndex::Sign::kWritten || before == nullptr;
     const bool is_own = log->is_in_step && one_step_runs;
-    if (!is_own && sign != FileIndex::Sign::kTouched) change.author = Change::Author::kOther;
+    change.was_mapped |= sign == FileIndex::Sign::kMapped;
+    if (!is_own && sign >= FileIndex::Sign::kChanged) change.author = Change::Author::kOther;
     if (!change.before && !exists) log->changes.erase(at);
   }
 }

@@ -24,6 +24,8 @@ struct Change {
   std::optional<Entry> before;
   bool was_written = false;
   Author author = Author::kStep;
+  // Only its content can show whether it was written.
+  bool was_mapped = false;
 
   // False if the path was only touched, or is a folder that still is one.
   bool is_real(const Entry* now) const;
@@ -42,6 +44,8 @@ struct ChangeLog {
   bool is_continuous = false;
   // Its owner runs steps.
   bool is_sessions = true;
+  // That session's, once it has one.
+  pid_t worker = 0;
 };
 
 // A workspace's index, and the logs of all who use it. Sessions of one process that work in the
@@ -60,6 +64,7 @@ class TrackedFolder {
   void add(ChangeLog& log) { logs_.push_back(&log); }
   void remove(ChangeLog& log) { std::erase(logs_, &log); }
   bool has_several_sessions() const;
+  std::vector<pid_t> workers() const;
 
   // The host has just written `path`, which is therefore no running step's doing.
   void credit_host(const std::string& path);

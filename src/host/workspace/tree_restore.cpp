@@ -197,14 +197,17 @@ class Restorer {
       return status && status->id == id &&
              (link_into_scratch(handle, id) || link_into_scratch(handle, id));
     };
-    if (saved.link &&
-        link(sys::look_up(AT_FDCWD, saved.link->path().c_str(), O_PATH | O_NOFOLLOW))) {
-      return true;
-    }
     if (std::ranges::any_of(copies_.names_of(id), [&](const std::string& other) {
           return link(sys::find_entry(root_, other));
         })) {
       return true;
+    }
+    if (saved.link) {
+      const sys::Fd kept = sys::look_up(AT_FDCWD, saved.link->path().c_str(), O_PATH | O_NOFOLLOW);
+      const auto status = sys::status_of(kept);
+      // With any other name, it has been moved out of the workspace, and is no longer ours to
+      // change.
+      if (status && status->links <= StoredFile::count_links_to(id) && link(kept)) return true;
     }
     homes_.erase(id);
     return false;

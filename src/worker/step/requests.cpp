@@ -125,7 +125,7 @@ void send(Session& session, Reply reply) {
 }
 
 template <class Request>
-void answer(Session& session, wire::Frame frame) {
+void answer(Session& session, wire::Frame& frame) {
   const auto request = frame.as<Request>();
   Reply reply;
   failed_calls::forget();
@@ -150,7 +150,7 @@ void answer(Session& session, wire::Frame frame) {
 template <class... Requests>
 void answer_one_of(Session& session, wire::Frame& frame) {
   const wire::FrameType type = frame.type;
-  ((type == Requests::kType ? answer<Requests>(session, std::move(frame)) : void()), ...);
+  ((type == Requests::kType ? answer<Requests>(session, frame) : void()), ...);
 }
 
 void set_up(Session& session, const confine::Plan& plan, sys::Fd ruleset, wire::Setup setup) {

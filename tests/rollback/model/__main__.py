@@ -12,6 +12,7 @@ parser.add_argument("--seed", type=int, default=0, help="of the first session")
 parser.add_argument("--sessions", type=int, default=2, help='every other has rollback="all"')
 parser.add_argument("--operations", type=int, default=100, help="in each")
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+parser.add_argument("--vary", action="store_true", help="give each session only some of the parts")
 parser.add_argument("--without", nargs="+", default=[], help="operations to leave out")
 parser.add_argument("--fail", nargs="+", metavar="SCENARIO", help="inject faults in these instead")
 parser.add_argument("--stride", type=int, default=1, help="fail only at every so many calls")
@@ -20,7 +21,13 @@ options = parser.parse_args()
 logging.disable()
 counts = Counter()
 for seed in range(options.seed, options.seed + options.sessions):
-    machine = Machine(Random(seed), "all" if seed % 2 else True, options.parts)
+    random, parts = Random(seed), options.parts
+    # One part can hide a fault in another, as a busy thread does by making every query renew.
+    if options.vary:
+        parts = random.sample(
+            parts, min(random.randint(1, len(parts)), random.randint(2, len(parts)))
+        )
+    machine = Machine(random, "all" if seed % 2 else True, parts)
     try:
         if options.fail:
             from rollback.model.injection import sweep

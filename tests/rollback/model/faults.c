@@ -13,8 +13,9 @@ static atomic_int lasting_error;
 static int persists;
 static const char* first_failure;
 
-// The `call`th call from now fails, or none if that is 0. If `is_persistent`, so do all after it that
-// can fail in the same way: for lack of descriptors, for lack of room, or by a fault of the disk.
+// The `call`th call from now fails, or none if that is 0. If `is_persistent`, so do all after it
+// that can fail in the same way: for lack of descriptors, for lack of room, or by a fault of the
+// disk.
 void fail_from(long call, int is_persistent) {
   persists = is_persistent;
   lasting_error = 0;

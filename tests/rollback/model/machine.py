@@ -34,6 +34,16 @@ HOST_CALLS = {"get_variable": 8, "set_variables": 4, "set_tools": 4, "fork": 2, 
 HOST_CALLS |= {"write_file": 6, "read_files": 4}
 ACTIONS = {"step": 30, "stop": 30, "checkpoint": 12, "restore": 15}
 ACTIONS |= {"kill_between_steps": 1, "reset": 0.3}
+LOOK_AT = """
+def look_at(names):
+    seen = {}
+    for name in names:
+        try:
+            seen[name] = looks[name]()
+        except Exception as error:
+            seen[name] = repr(error)
+    return seen
+"""
 
 
 class Mismatch(AssertionError):
@@ -60,7 +70,10 @@ class Machine:
 
     def set_up(self):
         code = PRELUDE + "\n".join(part.setup for part in self.parts.values())
-        self.run(code).raise_for_error()
+        looks = {name: part.observe for name, part in self.parts.items()}
+        looks |= {"given": "given", "version": "version()"}
+        table = ", ".join(f"{name!r}: lambda: ({look})" for name, look in looks.items())
+        self.run(f"{code}\nlooks = {{{table}}}{LOOK_AT}").raise_for_error()
         self.model |= {name: part.initial for name, part in self.parts.items()}
 
     def close(self):
@@ -84,13 +97,7 @@ class Machine:
         parts = {n: part for n, part in self.parts.items() if session is None or part.is_private}
         expected = {name: part.expect(self.model[name]) for name, part in parts.items()}
         expected |= {name: self.model[name] for name in ("given", "version")}
-        looks = {name: part.observe for name, part in parts.items()}
-        looks |= {"given": "given", "version": "version()"}
-        code = "seen = {}\n" + "".join(
-            f"try: seen[{name!r}] = {look}\nexcept Exception as e: seen[{name!r}] = repr(e)\n"
-            for name, look in looks.items()
-        )
-        result = (session or self.session).run(code + "seen")
+        result = (session or self.session).run(f"look_at({list(expected)})")
         self.note(result.warnings)
         seen = result.raise_for_error() or result.value
         return {name: (seen[name], want) for name, want in expected.items() if seen[name] != want}
@@ -104,7 +111,9 @@ class Machine:
     def changes(self, names=None):
         """Code that changes some parts, and the model after it."""
         model, lines = dict(self.model), []
-        for name in names or self.random.choices(list(self.parts), k=self.random.randint(1, 5)):
+        if names is None:
+            names = self.random.choices(list(self.parts), k=self.random.randint(1, 5))
+        for name in names:
             code, model[name] = self.parts[name].change(self.random, model[name])
             lines.append(code)
         return "\n".join(lines) + "\n", model

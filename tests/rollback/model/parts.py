@@ -171,13 +171,14 @@ with open('mapped', 'w+b') as file:
 
 
 class OpenFiles(Part):
-    """Content and offset: of a file with a high descriptor and a dup, and of one with no name."""
+    """Content and offset: of a file and its dup, and of one with no name and a high number."""
 
     files, is_private = ("open.bin", "tmp", "#"), False
     initial = (b"", 0, False)
     setup = """
 low = os.open('open.bin', os.O_RDWR | os.O_CREAT)
-high, nameless = fcntl.fcntl(low, fcntl.F_DUPFD, 700), tempfile.TemporaryFile(buffering=0)
+with tempfile.TemporaryFile() as file:
+    high, nameless = (fcntl.fcntl(each, fcntl.F_DUPFD, 400) for each in (low, file))
 def is_locked():
     with open('open.bin') as other:
         try:
@@ -187,12 +188,12 @@ def is_locked():
 """
     observe = (
         "[(zlib.crc32(os.pread(fd, 1 << 20, 0)), os.lseek(fd, 0, 1))"
-        " for fd in (low, high, nameless.fileno())], is_locked()"
+        " for fd in (low, high, nameless)], is_locked()"
     )
 
     def change(self, random, value):
         content, offset, is_locked = value
-        choice, both = random.randrange(6), "for fd in (high, nameless.fileno()):"
+        choice, both = random.randrange(6), "for fd in (high, nameless):"
         if choice == 0:
             code = f"fcntl.flock(high, fcntl.{'LOCK_UN' if is_locked else 'LOCK_EX'})"
             return code, (content, offset, not is_locked)

@@ -5,6 +5,7 @@
 #include <sys/timerfd.h>
 
 #include <algorithm>
+#include <tuple>
 
 #include "sys/clock.h"
 #include "worker/runtime/checkpoint/host_help.h"
@@ -47,7 +48,8 @@ bool EventSources::note(DescriptorTable& table) {
   for (Descriptor& descriptor : table) {
     if (!descriptor.is(Descriptor::Kind::kEventSource)) continue;
     std::array<char, 32> name{};
-    ::readlink(own_descriptor_path(descriptor.fd).data(), name.data(), name.size() - 1);
+    std::ignore =
+        ::readlink(own_descriptor_path(descriptor.fd).data(), name.data(), name.size() - 1);
     const auto* const known = std::ranges::find(kSourceNames, name.data());
     descriptor.is_remade = known != kSourceNames.end() &&
                            note_source(table, {static_cast<Type>(known - kSourceNames.begin()),
@@ -74,9 +76,9 @@ bool EventSources::note_source(const DescriptorTable& table, Source source) {
       });
   if (!was_read) return false;
   if (source.type == Type::kTimer) make_absolute(source.schedule, source.setting, source.value);
-  if (source.type == Type::kEvent && source.setting < 0 &&
-      (source.setting = find_eventfd_flags(fd, source.value)) < 0) {
-    return false;
+  if (source.type == Type::kEvent && source.setting < 0) {
+    source.setting = find_eventfd_flags(fd, source.value);
+    if (source.setting < 0) return false;
   }
   sources_.push_back(source);
   return true;

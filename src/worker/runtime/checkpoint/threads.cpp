@@ -277,7 +277,8 @@ bool all_parked(Test test) {
 
 bool prepare_to_keep_threads() {
   parking.shim = static_cast<ThreadIds*>(::dlsym(RTLD_DEFAULT, "stepbox_thread_ids"));
-  if (parking.shim == nullptr || !(parking.layout = measure_thread_layout())) return false;
+  if (parking.shim != nullptr) parking.layout = measure_thread_layout();
+  if (!parking.layout) return false;
   char* const self = machine::thread_pointer();
   const std::ptrdiff_t from_handle = address(self) - static_cast<long>(::pthread_self());
   parking.shim->id_offset = from_handle + parking.layout->id;
