@@ -10,6 +10,7 @@ import pytest
 import stepbox
 from processes import eventually
 from saving import edit_index
+from server import Server
 
 _FILES = """
 import os
@@ -169,3 +170,43 @@ remote, bad = Remote(), Bad()
     assert "needs threads" in report.warnings[0]
     assert session.run("import gc; type(remote).__name__, gc.isenabled()").value == ("Remote", True)
     assert load().run("remote").value == 42
+
+
+@pytest.mark.slow
+def test_variables_and_files_are_of_one_moment(saved, load):
+    setup = """
+import os, threading, time
+rows, n, log = [str(n) for n in range(200_000)], 0, open('log', 'ab', 0)
+def work():
+    global n
+    while n < 50_000: log.write(b'x'); n += 1; time.sleep(0.0002)
+threading.Thread(target=work, daemon=True).start(); time.sleep(0.05)
+"""
+    for _ in range(4):
+        assert saved(setup)[1].lost_files == {}
+        # 1 if the thread was paused between its write and its count.
+        assert load().run("os.path.getsize('log') - n").value in (0, 1)
+
+
+@pytest.mark.slow
+def test_calls_that_were_sent_ahead_to_a_server_survive_a_failure_among_them(path):
+    shrink = """
+from stepbox._guest.saving import files
+open('log', 'w').write('x' * (12 << 20)); data = bytes(range(256)) * 40_000
+plain = files.Survey.contents
+def contents(survey):
+    if __import__('os').path.getsize('log') > 3 << 20: open('log', 'r+').truncate(3 << 20)
+    return plain(survey)
+files.Survey.contents = contents
+"""
+    with Server() as server, stepbox.connect(server.url) as pool, pool.session() as session:
+        session.run(shrink).raise_for_error()
+        assert session.save(path).lost_files == {}
+        with pool.load(path) as loaded:
+            probe = "len(open('log').read()), data == bytes(range(256)) * 40_000"
+            assert loaded.run(probe).value == (3 << 20, True)
+        with pytest.raises(ValueError, match=r"Limits\.disk"):
+            pool.load(path, limits=stepbox.Limits(disk=100))
+        path.write_bytes(path.read_bytes().replace(b"xxxx", b"xyxx", 1))
+        with pytest.raises(stepbox.DamagedFileError, match="checksum"):
+            pool.load(path)
