@@ -105,10 +105,10 @@ def test_a_thread_that_waits_for_a_tool_is_told_that_the_call_was_lost(make_sess
         entered.set()
         release.wait(30)
 
-    session = make_session(tools={"slow": slow, "entered": lambda: entered.wait(30), "size": len})
+    session = make_session(tools={"slow": slow, "entered": entered.is_set, "size": len})
     try:
         value_of(session, "import concurrent.futures as c\npool = c.ThreadPoolExecutor(1)")
-        value_of(session, "call = pool.submit(slow)\nentered()")
+        value_of(session, "call = pool.submit(slow)\nwhile not entered(): pass")
         roll_back(session)
         assert "call was lost" in value_of(session, "str(call.exception(20))")
         assert value_of(session, "pool.submit(size, 'ab').result(20), size('abc')") == (2, 3)
