@@ -46,6 +46,7 @@ def test_no_value_that_could_be_a_secret_is_shown():
 
 def test_every_limit_that_was_set_is_told():
     names = [name for name in Limits.__annotations__ if not name.startswith("_")]
+    names.remove("checkpoints")  # It limits the host, and nothing that the code can do.
     assert len(names) > 10
     for name in names:
         assert "- 777 " in describe(limits=Limits(**{name: 777})), name

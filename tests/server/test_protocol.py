@@ -77,4 +77,6 @@ def test_each_argument_of_a_record_has_a_field(name):
     fields = {*record.required.split(), *record.defaults}.union(*record.added.values())
     if "is_judged" in fields:
         fields = fields - {"is_judged"} | {"stops_at_output_limit", "excludes_cpu_wait"}
+    if name == "CallRequest":
+        fields.add("file")  # Only saving.window sets it, and only for a local pool.
     assert fields == set(inspect.signature(record.kind).parameters)
