@@ -38,7 +38,7 @@ def test_fields_of_another_shape_are_still_ignored_but_with_a_warning(batch):
         ("limits", {"timeout": -1}),
         ("script", "run.sh"),
         ("cases", 3),
-        ("cases", [{"input": "1", "output": "1"}]),
+        ("test_list", ["assert False"]),
     ]
     batch.write({"code": "6 * 7", name: value} for name, value in others)
     assert "8 rows had a field ignored" in batch.run()

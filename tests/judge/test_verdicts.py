@@ -206,6 +206,12 @@ def test_output_is_compared_whole(verdicts):
     assert verdicts(solution, *each) == ["accepted", "wrong_answer"]
 
 
+@pytest.mark.parametrize("breach", ["sorted", "def unused():\n    import os", "if 0: 2 ** len('')"])
+def test_what_a_step_is_refused_for_naming_fails_each_kind_of_case(verdicts, breach):
+    policy = Policy(imports=[], deny=["sorted", "**"])
+    assert verdicts(f"{breach}\n{ADD}", *EACH_KIND, policy=policy) == ["runtime_error"] * 4
+
+
 def test_the_policy_binds_the_solution_and_not_its_test(verdicts):
     test = {"test": "import math\nassert math.isclose(add(2, 3), 5) and 2 ** 2"}
     policy = Policy(imports=[], deny=["**"])

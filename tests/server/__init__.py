@@ -1,10 +1,12 @@
 """Servers for the tests, each a real `stepbox serve` on loopback."""
 
+import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import urllib.error
 import urllib.request
 from pathlib import Path
 
@@ -56,3 +58,13 @@ class Server:
 
     def __exit__(self, *exception):
         self.stop()
+
+
+def post(server, body, path="/run_code"):
+    data = body if isinstance(body, bytes) else json.dumps(body).encode()
+    request = urllib.request.Request(server.url + path, data, {"Authorization": f"Bearer {TOKEN}"})
+    try:
+        with direct.open(request) as reply:
+            return reply.status, json.load(reply)
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()

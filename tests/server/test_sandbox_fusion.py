@@ -3,15 +3,13 @@
 import asyncio
 import base64
 import http.client
-import json
-import urllib.error
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import sandbox_fusion
 from sandbox_fusion import RunCodeRequest, RunJupyterRequest, SummaryMapping
 
-from server import TOKEN, direct
+from server import TOKEN, post
 
 
 def encoded(data):
@@ -25,16 +23,6 @@ def run(open_server):
         return sandbox_fusion.run_code(request, open_server.url, max_attempts=1)
 
     return run
-
-
-def post(server, body, path="/run_code"):
-    data = body if isinstance(body, bytes) else json.dumps(body).encode()
-    request = urllib.request.Request(server.url + path, data, {"Authorization": f"Bearer {TOKEN}"})
-    try:
-        with direct.open(request) as reply:
-            return reply.status, json.load(reply)
-    except urllib.error.HTTPError as refusal:
-        return refusal.code, refusal.read().decode()
 
 
 ENDINGS = {

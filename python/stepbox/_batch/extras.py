@@ -6,19 +6,33 @@ from stepbox import Limits
 
 # Part of output format 1: a resumed batch knows by it which stored rows had a field ignored.
 IGNORED = "The row's field "
+_DATA_SETS_TESTS = ("test", "test_list", "input_output", "public_test_cases")
 
 
 def usable_extras(fields: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The fields that apply, and a warning for each of the others."""
+    """The fields that apply, and a warning for each of the others.
+
+    Tests that cannot be read are a ValueError, since a row that ran without them would be `ok`.
+    """
     extras: dict[str, Any] = {}
     warnings: list[str] = []
+    if fields.get("cases") is None:
+        warnings += [
+            f'{IGNORED}"{name}" was ignored: to judge by a data set\'s tests, give --problems.'
+            for name in _DATA_SETS_TESTS
+            if fields.get(name)
+        ]
+    elif cases := _cases(fields):
+        extras["cases"] = cases
+    else:
+        warnings.append(f'{IGNORED}"cases" was ignored: it holds no tests.')
     if fields.keys().isdisjoint(_READERS):
         return extras, warnings
     for name, read in _READERS.items():
         if fields.get(name) is None or (name in _RULES and "cases" not in extras):
             continue
         try:
-            if name in ("cases", "script") and fields[name] and fields.get("code") is None:
+            if name == "script" and fields[name] and fields.get("code") is None:
                 raise ValueError('it goes with "code", not "steps"')
             extras[name] = read(fields[name], extras)
         except (TypeError, ValueError) as fault:
@@ -26,15 +40,17 @@ def usable_extras(fields: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     return extras, warnings
 
 
-def _cases(value: Any, _: object) -> object:
-    """What is wrong within a list of this shape is an error, since it was meant for the judge."""
-    from stepbox._host.judging.cases import DECIDING_FIELDS
+def _cases(fields: dict[str, Any]) -> object:
+    from stepbox._host.datasets.case_shapes import cases_in, looks_like_tests
 
-    if not isinstance(value, list) or not any(
-        isinstance(case, dict) and case.keys() & DECIDING_FIELDS for case in value
-    ):
-        raise ValueError('it must be an array of objects with "stdout", "call" or "test"')
-    return value
+    if not looks_like_tests(fields["cases"]):
+        return None
+    if fields.get("code") is None:
+        raise ValueError('"cases" goes with "code", not "steps"')
+    try:
+        return cases_in(fields["cases"])
+    except (TypeError, ValueError, AttributeError, RecursionError) as fault:
+        raise ValueError(f'"cases" cannot be read: {fault}') from None
 
 
 def _compare(value: object, _: object) -> object:
@@ -79,9 +95,14 @@ def _limits(value: object, _: object) -> Limits:
     return Limits(**value)
 
 
-_RULES = {"compare": _compare, "tolerance": _tolerance, "stop_early": _flag, "isolated": _flag}
+_RULES = {
+    "compare": _compare,
+    "tolerance": _tolerance,
+    "stop_early": _flag,
+    "isolated": _flag,
+    "each_test": _flag,
+}
 _READERS: dict[str, Any] = {
-    "cases": _cases,
     **_RULES,
     "script": _flag,
     "stdin": _stdin,

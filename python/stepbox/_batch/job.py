@@ -1,10 +1,12 @@
 """One run of a batch: what is left to do, and doing it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
 
-from stepbox._batch import records, rows
+from stepbox._batch import records
+from stepbox._batch.pass_at import PassAt
+from stepbox._batch.rows import Row
 from stepbox._batch.runners import RowRunner, Settings, start_runner
 from stepbox._batch.sink import Sink
 from stepbox._batch.source import DIGEST_SIZE, Line, Source
@@ -15,13 +17,21 @@ from stepbox._host.fan_out import fan_out
 class Job:
     """A row is known by its line and its digest, since ids may be missing or repeat."""
 
-    def __init__(self, source: Source, sink: Sink, settings: Settings) -> None:
+    def __init__(
+        self,
+        source: Source,
+        sink: Sink,
+        settings: Settings,
+        parse: Callable[[Line], Row],
+        pass_at: PassAt | None,
+    ) -> None:
+        self._parse = parse
         self._source, self._sink, self._settings = source, sink, settings
         self._settings_digest = records.settings_digest(
             settings.limits, settings.policy, settings.notebook
         )
         self._finished = bytearray()  # The index is the line's number.
-        self.tally = Tally(self._settings_digest)
+        self.tally = Tally(self._settings_digest, pass_at)
 
     def count(self) -> None:
         """Read a file through, so that a damaged one is refused before anything runs."""
@@ -75,7 +85,7 @@ class Job:
                 yield line
 
     def _answer(self, runner: RowRunner, line: Line) -> tuple[records.Record, bytes]:
-        row = rows.parse(line)
+        row = self._parse(line)
         if row.fault is not None:
             outcomes = [records.not_run(records.BAD_INPUT, row.fault)]
         else:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from stepbox._batch.extras import usable_extras
 from stepbox._batch.source import LONGEST_ROW, Line
+from stepbox._host.judging.json_cases import parse_integer
 
 _ONE_A_LINE = "Each line must hold one whole object; jq -c '.[]' makes that of an array"
 _JSON_NAMES = {dict: "an object", list: "an array", str: "a string", bool: "a boolean"}
@@ -24,7 +25,7 @@ class Row(NamedTuple):
 def parse(line: Line) -> Row:
     name = None
     try:
-        fields = _object(line.text)
+        fields = object_of(line.text)
         name = _id(fields)
         return Row(name, _steps(fields), fields.get("steps") is not None, *usable_extras(fields))
     except ValueError as fault:
@@ -44,10 +45,10 @@ def _without_doubles(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return fields
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_without_doubles)
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_doubles, parse_int=parse_integer)
 
 
-def _object(text: str | None) -> dict[str, Any]:
+def object_of(text: str | None) -> dict[str, Any]:
     if text is None:
         raise ValueError(f"the row is longer than {LONGEST_ROW:,} characters")
     try:

@@ -14,7 +14,7 @@ Mode: TypeAlias = Literal["new", "resume", "overwrite"]
 class Sink:
     """A file, or standard output for "-". Nothing in it changes before `begin`."""
 
-    def __init__(self, path: str, mode: Mode, source: os.stat_result) -> None:
+    def __init__(self, path: str, mode: Mode, inputs: list[os.stat_result]) -> None:
         self.name = "standard output" if path == "-" else path
         self._path, self._mode = path, mode
         # How much of the file stays, and whether that lacks its last line break.
@@ -29,15 +29,15 @@ class Sink:
         except OSError as error:
             raise self._unwritable(error) from None
         try:
-            self._claim(source)
+            self._claim(inputs)
         except BaseException:
             self.close()
             raise
 
-    def _claim(self, source: os.stat_result) -> None:
+    def _claim(self, inputs: list[os.stat_result]) -> None:
         status = os.fstat(self._descriptor)
         is_regular = stat.S_ISREG(status.st_mode)
-        if is_regular and os.path.samestat(status, source):
+        if is_regular and any(os.path.samestat(status, each) for each in inputs):
             raise ValueError(f"{self.name} is the input. Write the results to another file.")
         self.is_file = is_regular and self._path not in ("-", "/dev/stdout")
         self.is_terminal = os.isatty(self._descriptor)

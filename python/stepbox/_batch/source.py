@@ -12,11 +12,13 @@ from typing import Any, BinaryIO, NamedTuple
 LONGEST_ROW = 32 << 20
 DIGEST_SIZE = 8
 _PIECE = 1 << 20
+_PARQUET_ROWS = 16
 
 _GZIP = b"\x1f\x8b"
+_PARQUET = b"PAR1"
 _OTHER_FORMATS = {
+    _PARQUET: "Parquet in a pipe or under gzip",
     b"PK\x03\x04": "a ZIP archive",
-    b"PAR1": "a Parquet file",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zX": "compressed with xz",
     b"BZh9": "compressed with bzip2",
@@ -28,7 +30,7 @@ _PADDING = " \t\n\ufeff\x1a"
 class Line(NamedTuple):
     number: int
     text: str | None
-    """None if it is longer than LONGEST_ROW."""
+    """None if it is too long."""
     digest: bytes
     """It covers the text alone: line ends, encoding and compression may change between runs."""
 
@@ -54,7 +56,8 @@ class _Replayed(io.RawIOBase):
 class Source:
     """A file, or standard input for "-". Every fault is a ValueError that names it."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, longest_row: int = LONGEST_ROW) -> None:
+        self._longest_row = longest_row
         self.name = "standard input" if path == "-" else path
         try:
             self._file: BinaryIO = open(os.dup(0) if path == "-" else path, "rb")  # noqa: SIM115
@@ -91,8 +94,28 @@ class Source:
         try:
             if self.can_repeat:
                 self._file.seek(self._start)
-            yield from _numbered(self._text())
+            if self.can_repeat and self._file.peek(4)[:4] == _PARQUET:  # type: ignore[attr-defined]
+                yield from self._parquet_lines()
+            else:
+                yield from _numbered(self._text(), self._longest_row)
         except (OSError, EOFError, zlib.error, UnicodeError) as error:
+            raise self._unreadable(error) from None
+
+    def _parquet_lines(self) -> Iterator[Line]:
+        """Each row as the line of JSON that would hold it."""
+        try:
+            import pyarrow.parquet
+        except ModuleNotFoundError:
+            raise ValueError(
+                f"{self.name} is a Parquet file, which needs stepbox's extra 'parquet' (pyarrow)"
+            ) from None
+        try:
+            batches = pyarrow.parquet.ParquetFile(self._file).iter_batches(_PARQUET_ROWS)
+            for number, row in enumerate((row for each in batches for row in each.to_pylist()), 1):
+                text = json.dumps(row, default=_as_text)
+                digest = hashlib.sha256(text.encode()).digest()[:DIGEST_SIZE]
+                yield Line(number, text if len(text) <= self._longest_row else None, digest)
+        except pyarrow.ArrowException as error:
             raise self._unreadable(error) from None
 
     def _text(self) -> io.TextIOWrapper:
@@ -102,19 +125,25 @@ class Source:
 
             stream = _Replayed(gzip.GzipFile(fileobj=io.BufferedReader(stream)))
         if what := _OTHER_FORMATS.get(stream.head):
-            raise ValueError(f"{self.name} is {what}. Give JSON Lines, plain or gzip.")
+            raise ValueError(
+                f"{self.name} is {what}. Give JSON Lines (plain or gzip) or a Parquet file."
+            )
         encoding = json.detect_encoding(stream.head)
         # In UTF-8, a bad byte spoils only its own row.
         errors = "surrogateescape" if encoding.startswith("utf-8") else "strict"
         return io.TextIOWrapper(io.BufferedReader(stream), encoding, errors)
 
 
-def _numbered(text: io.TextIOWrapper) -> Iterator[Line]:
+def _as_text(cell: object) -> str:
+    return cell.decode(errors="surrogateescape") if isinstance(cell, bytes) else str(cell)
+
+
+def _numbered(text: io.TextIOWrapper, longest_row: int) -> Iterator[Line]:
     number = 0
-    while piece := text.readline(LONGEST_ROW + 1):
+    while piece := text.readline(longest_row + 1):
         number += 1
         digest = hashlib.sha256()
-        if len(piece) <= LONGEST_ROW or piece.endswith("\n"):
+        if len(piece) <= longest_row or piece.endswith("\n"):
             if row := piece.strip(_PADDING):
                 digest.update(row.encode(errors="surrogateescape"))
                 yield Line(number, row, digest.digest()[:DIGEST_SIZE])

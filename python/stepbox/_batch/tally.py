@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from stepbox._batch.pass_at import PassAt
 from stepbox._batch.records import BAD_INPUT, LOST, Record
 
 # Repeats are looked for among this many ids, so that memory does not grow with the input.
@@ -10,8 +11,8 @@ _MOST_LINES_NAMED = 5
 
 
 class Tally:
-    def __init__(self, settings: str) -> None:
-        self._settings = settings
+    def __init__(self, settings: str, pass_at: PassAt | None) -> None:
+        self._settings, self._pass_at = settings, pass_at
         self.total: int | None = None
         """None while the input is a pipe that has not ended."""
         self.done = 0
@@ -35,7 +36,9 @@ class Tally:
             self.failures[record.kind] += 1
             if (lines := self._lines.get(record.kind)) is not None:
                 lines[:] = sorted([*lines, record.line])[:_MOST_LINES_NAMED]
-        if record.id is not None:
+        if self._pass_at is not None:
+            self._pass_at.add(record)
+        elif record.id is not None:
             key = hash(repr(record.id))
             if key in self._ids:
                 self._repeated_ids += 1
@@ -66,6 +69,8 @@ class Tally:
             lines.append(f'{_rows(self._ignored_fields)} had a field ignored. See "warnings".')
         if self._other_settings:
             lines.append(f"{_rows(self._other_settings)} ran earlier under other limits or policy.")
+        if self._pass_at is not None and self.total in (None, self.done):
+            lines += self._pass_at.lines()
         return "\n".join(lines)
 
     def _places(self, kind: str) -> str:

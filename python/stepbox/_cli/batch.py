@@ -1,10 +1,13 @@
 """stepbox batch"""
 
+from __future__ import annotations
+
 import argparse
 import gc
 import sys
 import time
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
+from typing import TYPE_CHECKING
 
 from stepbox._batch.starting import StartingPool
 from stepbox._cli.options import (
@@ -15,20 +18,30 @@ from stepbox._cli.options import (
 )
 from stepbox._cli.terminal import Exit, write
 
+if TYPE_CHECKING:
+    from stepbox._batch.job import Job
+    from stepbox._batch.runners import Settings
+    from stepbox._batch.sink import Sink
 
-def _jobs(text: str) -> int:
+
+def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1 up, not {text!r}")
     return int(text)
 
 
+def _sizes(text: str) -> list[int]:
+    return [_count(each.strip()) for each in text.split(",")]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s IN [-o OUT] [options]"
+    parser.usage = "%(prog)s IN [--problems FILE] [-o OUT] [options]"
     parser.add_argument(
         "input",
+        nargs="?",
         metavar="IN",
-        help='JSON Lines, plain or gzip; - is standard input. A row has "code" or "steps", and '
-        'may have "id", "stdin", "files", "limits", "script" or "cases"',
+        help="JSON Lines (plain or gzip) or Parquet; - is standard input. A row has "
+        '"code" or "steps", and may have "id", "stdin", "files", "limits", "script" or "cases"',
     )
     parser.add_argument(
         "-o",
@@ -38,7 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="the file for the results, one a line (default: standard output)",
     )
     parser.add_argument(
-        "-j", "--jobs", type=_jobs, metavar="N", help="rows at a time (default: one for each CPU)"
+        "-j", "--jobs", type=_count, metavar="N", help="rows at a time (default: one for each CPU)"
     )
     modes = parser.add_mutually_exclusive_group()
     for mode, meaning in (
@@ -49,6 +62,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--preload", action="append", default=[], metavar="LIST", help="modules to import only once"
     )
+    parser.add_argument(
+        "--problems",
+        metavar="FILE",
+        help='judge by this data set. A row of IN then has "task_id", and "completion", '
+        '"solution" or "code"',
+    )
+    parser.add_argument(
+        "--references", action="store_true", help="instead of IN, judge each problem's own solution"
+    )
+    parser.add_argument(
+        "--pass-at", type=_sizes, metavar="LIST", help="add pass@k to the summary, as in 1,10"
+    )
     parser.add_argument("--ray", metavar="ADDRESS", help="run on this Ray cluster, an actor a job")
     add_notebook_argument(parser)
     add_session_arguments(parser)
@@ -58,7 +83,45 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _check_inputs(arguments: argparse.Namespace) -> None:
+    if arguments.references and (arguments.problems is None or arguments.input is not None):
+        raise ValueError("--references goes with --problems FILE, and without IN")
+    if arguments.input is None and not arguments.references:
+        raise ValueError("IN is required, unless --problems and --references are given")
+    if arguments.input == arguments.problems == "-":
+        raise ValueError("only one of IN and --problems can be standard input")
+
+
+def _open_job(
+    arguments: argparse.Namespace, settings: Settings, stack: ExitStack
+) -> tuple[Job, Sink]:
+    from stepbox._batch.job import Job
+    from stepbox._batch.pass_at import PassAt
+    from stepbox._batch.rows import parse
+    from stepbox._batch.sink import Sink
+    from stepbox._batch.source import Source
+
+    inputs, tasks = [], None
+    if arguments.problems is None:
+        source, parse_row = Source(arguments.input), parse
+    else:
+        from stepbox._batch.problems import LONGEST_PROBLEM, Problems, Samples, parse_reference
+
+        if arguments.references:
+            source, parse_row = Source(arguments.problems, LONGEST_PROBLEM), parse_reference
+        else:
+            problems = stack.enter_context(closing(Problems(arguments.problems)))
+            source, parse_row = Samples(arguments.input, problems), problems.parse_sample
+            inputs, tasks = [problems.status], problems.count
+    stack.callback(source.close)
+    sink = Sink(arguments.out, arguments.mode or "new", [source.status, *inputs])
+    stack.callback(sink.close)
+    pass_at = arguments.pass_at and PassAt(arguments.pass_at, tasks)
+    return Job(source, sink, settings, parse_row, pass_at), sink
+
+
 def main(arguments: argparse.Namespace) -> int:
+    _check_inputs(arguments)
     began = time.monotonic()
     preload = [name for flag in arguments.preload for name in flag.replace(",", " ").split()]
     limits, policy = limits_from(arguments), policy_from(arguments)
@@ -67,19 +130,13 @@ def main(arguments: argparse.Namespace) -> int:
     )
 
     # These load while the pool starts.
-    from stepbox._batch.job import Job
     from stepbox._batch.progress import ProgressBar
     from stepbox._batch.runners import Settings
-    from stepbox._batch.sink import Sink
-    from stepbox._batch.source import Source
 
-    gc.freeze()  # No collection, not even that at exit, then goes through these modules.
     settings = Settings(limits, policy, preload, arguments.jobs, place, arguments.notebook)
-    with (
-        closing(Source(arguments.input)) as source,
-        closing(Sink(arguments.out, arguments.mode or "new", source.status)) as sink,
-    ):
-        job = Job(source, sink, settings)
+    with ExitStack() as stack:
+        job, sink = _open_job(arguments, settings, stack)
+        gc.freeze()  # No collection, not even that at exit, then goes through these modules.
         if arguments.mode == "resume":
             job.resume()
         else:

@@ -17,6 +17,8 @@ from starlette.types import ASGIApp
 import stepbox
 from stepbox._engine.remote import records
 from stepbox._server.access import Access
+from stepbox._server.job_queue import JobQueue
+from stepbox._server.judge_route import JudgeRoute
 from stepbox._server.mcp_route import mcp_app
 from stepbox._server.sandbox_fusion import SandboxFusion
 from stepbox._server.service import Service, log
@@ -35,10 +37,12 @@ def make_app(service: Service) -> ASGIApp:
     async def metrics(request: Request) -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    fusion, mcp = SandboxFusion(service), mcp_app(service)
+    queue = JobQueue(service)
+    fusion, mcp = SandboxFusion(service, queue), mcp_app(service)
     routes: list[BaseRoute] = [
         Route("/run_code", fusion.run_code, methods=["POST"]),
         Route("/run_jupyter", fusion.run_jupyter, methods=["POST"]),
+        Route("/judge", JudgeRoute(service, queue).serve, methods=["POST"]),
         WebSocketRoute(records.PATH, SessionRoute(service).serve),
         Route("/mcp", mcp),
         Route("/v1/ping", ping),

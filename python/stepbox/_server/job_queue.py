@@ -1,6 +1,7 @@
 """Runs stateless HTTP requests a few at a time, and lets the rest wait."""
 
 import asyncio
+import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,8 +18,13 @@ _WAITING_BODIES = 4
 _REQUEST_SIZE = 64 << 10
 _LEAST_ROOM = 256 << 20
 # Of the statuses for overload, verl tries only this one again. It scores the others as wrong.
-_TRY_AGAIN = 504
+TRY_AGAIN = 504
 _CLIENT_HAS_GONE = 499
+
+
+def json_response(content: object, status: int = 200) -> Response:
+    # The JSON is ASCII, since the code's text may hold lone surrogates.
+    return Response(json.dumps(content), status, media_type="application/json")
 
 
 class JobQueue:
@@ -64,7 +70,7 @@ class JobQueue:
                 text = f"The request is larger than {most:,} bytes (stepbox serve --max-request)."
                 raise self._refusal(request, 413, "size", text)
             if self._room < 0:
-                raise self._refusal(request, _TRY_AGAIN, "queue", "The queue is full. Try again.")
+                raise self._refusal(request, TRY_AGAIN, "queue", "The queue is full. Try again.")
 
     def _refusal(self, request: Request, status: int, reason: str, text: str) -> HTTPException:
         self._service.note_refusal(reason, request.client)

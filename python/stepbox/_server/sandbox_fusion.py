@@ -20,7 +20,7 @@ from stepbox._model.errors import SandboxError
 from stepbox._model.jupyter import as_jupyter
 from stepbox._model.limits import Limits
 from stepbox._model.result import Result
-from stepbox._server.job_queue import JobQueue
+from stepbox._server.job_queue import JobQueue, json_response
 from stepbox._server.service import Service, log
 
 # Characters of each stream. SandboxFusion keeps 1 MiB.
@@ -51,11 +51,6 @@ class _Notebook(_Job):
 
 
 Job = TypeVar("Job", bound=_Job)
-
-
-def _json(content: object, status: int = 200) -> Response:
-    # The JSON is ASCII, since the code's text may hold lone surrogates.
-    return Response(json.dumps(content), status, media_type="application/json")
 
 
 def _reply(status: str, message: str, **fields: object) -> Reply:
@@ -98,8 +93,8 @@ def _unused_name(stem: str, job: _Job) -> str:
 
 
 class SandboxFusion:
-    def __init__(self, service: Service) -> None:
-        self._service, self._queue = service, JobQueue(service)
+    def __init__(self, service: Service, queue: JobQueue) -> None:
+        self._service, self._queue = service, queue
 
     async def run_code(self, request: Request) -> Response:
         return await self._queue.serve(request, partial(self._answer, _Program, self._run_program))
@@ -109,18 +104,18 @@ class SandboxFusion:
 
     def _answer(self, model: type[Job], run: Callable[[Job], Reply], body: bytearray) -> Response:
         try:
-            return _json(run(model.model_validate(json.loads(body))))
+            return json_response(run(model.model_validate(json.loads(body))))
         except ValidationError as mistakes:
-            return _json(
+            return json_response(
                 {"detail": mistakes.errors(include_input=False, include_context=False)}, 422
             )
         except (ValueError, RecursionError) as mistake:
             if not self._service.is_draining:
-                return _json({"detail": str(mistake)}, 422)
-            return _json(_reply("SandboxError", "The server has stopped."))
+                return json_response({"detail": str(mistake)}, 422)
+            return json_response(_reply("SandboxError", "The server has stopped."))
         except (SandboxError, OSError) as fault:
             log.error("stepbox: a program could not be run: %r", str(fault))
-            return _json(_reply("SandboxError", str(fault)))
+            return json_response(_reply("SandboxError", str(fault)))
 
     def _open(self, job: _Job, timeout: float, **options: Any) -> Session:
         ceilings = self._service.ceilings

@@ -11,6 +11,7 @@ from itertools import zip_longest
 from numbers import Number
 from typing import Any
 
+from stepbox._host.judging.json_cases import JsonObject, spelled_as_json
 from stepbox._values.preview import preview
 
 MODES = ("lines", "exact", "tokens")
@@ -101,6 +102,11 @@ def _equal(expected: Any, value: Any, tolerance: float | None) -> bool:
     if isinstance(expected, list | tuple):  # JSON has only one of the two.
         is_alike = isinstance(value, list | tuple) and len(value) == len(expected)
         return is_alike and all(map(_equal, expected, value, [tolerance] * len(expected)))
+    if isinstance(expected, JsonObject) and isinstance(value, dict) and len(value) == len(expected):
+        try:
+            value = {spelled_as_json(_without_numpy(key)): each for key, each in value.items()}
+        except ValueError:  # An integer with too many digits to spell.
+            return False
     if isinstance(expected, dict):
         is_alike = isinstance(value, dict) and value.keys() == expected.keys()
         return is_alike and all(_equal(expected[key], value[key], tolerance) for key in expected)

@@ -147,9 +147,7 @@ class _Judging:
         own_policy = policy._replace(imports=None, allow=None, deny=())
         self._open_own = partial(open_session, policy=own_policy, rollback=False)
         self._checker: GradingRunner | None = None
-        prepare = partial(
-            Solution, partial(open_session, policy=policy), source, problem.files, problem.limits
-        )
+        prepare = partial(Solution, open_session, source, problem.files, problem.limits, policy)
         self._solutions = {
             (is_script, setup): prepare(setup=setup, is_script=is_script, uses=uses)
             for (is_script, setup), uses in Counter(map(_preparation, problem.cases)).items()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from stepbox._engine.messages import Script
@@ -10,6 +11,7 @@ from stepbox._host.options import input_bytes, source_bytes
 from stepbox._host.runner import GradingRunner
 from stepbox._host.session import Session
 from stepbox._model.limits import Limits
+from stepbox._model.policy import Policy
 from stepbox._model.result import Error, Result, StepError, Usage
 from stepbox._model.verdict import CaseResult, TestResult, VerdictName
 
@@ -147,12 +149,15 @@ class Solution:
         source: str,
         files: Mapping[str, str | bytes],
         limits: Limits,
+        policy: Policy,
         *,
         setup: str,
         is_script: bool,
         uses: int,
     ) -> None:
-        self._open_session, self._source, self._files = open_session, source, files
+        self._open_session = partial(open_session, policy=policy)
+        self._has_rules = bool(policy.deny) or (policy.imports, policy.allow) != (None, None)
+        self._source, self._files = source, files
         self._limits, self._is_script, self._forks = limits, is_script, uses > 1
         self._setup, self._uses = setup, uses
         self._parent: GradingRunner | None = None
@@ -197,8 +202,7 @@ class Solution:
             if not self._is_script:
                 self._prepared = self._load(runner)
             elif self._forks:
-                compiled = runner.run(self._source, script=Script(compile_only=True), is_last=False)
-                self._prepared = None if compiled.ok else compiled
+                self._prepared = self._refusal(runner)
         except BaseException:
             session.close()
             raise
@@ -214,7 +218,15 @@ class Solution:
         if fault:
             raise SetupError(fault)
 
+    def _refusal(self, runner: GradingRunner) -> Result | None:
+        """Compiles and checks it as a step, and runs none of it."""
+        compiled = runner.run(self._source, script=Script(compile_only=True), is_last=False)
+        return None if compiled.ok else compiled
+
     def _load(self, runner: GradingRunner) -> Result:
+        # A policy also refuses what the code only names, which loading would not notice.
+        if self._has_rules and (refusal := self._refusal(runner)) is not None:
+            return refusal
         if _MODULE_FILE not in map(os.path.normpath, self._files):
             with suppress(OSError):  # Limits.disk leaves no room, and few modules read their file.
                 runner.session.write_file(_MODULE_FILE, source_bytes(self._source))

@@ -1,0 +1,1 @@
+"""Reading public data sets and models' replies, for the judge."""
