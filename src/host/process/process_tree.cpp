@@ -68,7 +68,6 @@ void ProcessTree::release() {
 }
 
 void ProcessTree::forget_group() {
-  released_ = {};
   children_.reset();
   gate_.reset();
 }

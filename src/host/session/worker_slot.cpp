@@ -88,6 +88,8 @@ bool WorkerSlot::await_checkpoint() {
 
 void WorkerSlot::ensure_ready() {
   if (copy_source_) install_copy();
+  // A killed worker closes its files last, and until then the code would find its locks taken.
+  monitor_->await_killed_worker(sys::Clock::now() + kWriterExitWait);
   if (due_promotion_) promote_or_lose();
   // One that was taken for a fork or a checkpoint has no files saved for it.
   if (!settings_.rollback) monitor_->drop_standby();
@@ -190,6 +192,10 @@ bool WorkerSlot::roll_back() {
 std::optional<std::string> WorkerSlot::promote() {
   if (const auto& fault = files_.restore_fault()) {
     return "the saved state may disagree with its open files (" + *fault + ")";
+  }
+  // Threads go on at once, so they too must not meet the killed worker's locks.
+  if (monitor_->standby_contents().threads > 0) {
+    monitor_->await_killed_worker(sys::Clock::now() + kWriterExitWait);
   }
   wire::Link link;
   files_.send_repairs(link.near.control.get());
