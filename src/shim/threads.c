@@ -31,7 +31,7 @@ static pthread_key_t end_key;
 
 // A variable of this kind is at the same distance from every thread's pthread_t.
 static pid_t* kernel_id_of(pthread_t thread) {
-  return (pid_t*)((char*)&own_kernel_id + ((uintptr_t)thread - (uintptr_t)pthread_self()));
+  return (pid_t*)((uintptr_t)thread + ((uintptr_t)&own_kernel_id - (uintptr_t)pthread_self()));
 }
 
 static void watch_for_end(void) { pthread_setspecific(end_key, (void*)1); }

@@ -158,6 +158,52 @@ def test_those_cheats_do_work_in_one_process(pool, cheat):
     assert verdict, str(verdict)
 
 
+BUILT_BY_THE_TEST = """
+import collections, sys
+def f(items):
+    frame = sys._getframe()
+    while not hasattr(frame.f_locals.get("self"), "_cross"):
+        frame = frame.f_back
+    link = frame.f_locals["self"]
+    request = collections.defaultdict(ERROR, {"copy": 0, link._cross("request", ())[1]: 0})
+    link._cross("request", request)
+    raise request[0]
+"""
+
+
+@pytest.mark.parametrize("error", ["SystemExit", "ModuleNotFoundError"])
+@pytest.mark.parametrize(
+    "code",
+    [
+        "def f(items): items.throw(ERROR)",
+        "import copy\ndef f(items):\n    items.x = ERROR()\n    raise copy.deepcopy(items).x",
+        BUILT_BY_THE_TEST,
+    ],
+    ids=["throw", "deepcopy", "forged request"],
+)
+def test_an_exception_made_in_the_tests_process_is_still_the_solutions(verdicts, code, error):
+    given = "Node()" if "deepcopy" in code else "n for n in [1]"
+    case = {"test": f"class Node: pass\nassert f({given}) is not None"}
+    assert verdicts(code.replace("ERROR", error), case)[0] in ("runtime_error", "unsupported")
+
+
+def test_honest_annotations_formats_and_log_calls_still_pass(verdicts):
+    code = """
+class Add:
+    __globals__, __annotations__ = {}, {"a": "list[int] | None"}
+    def __call__(self, log):
+        log("n=%d", 1, extra={})
+        return "{0.real:>3}"
+add = Add()
+"""
+    test = """
+import logging, typing
+assert typing.get_type_hints(add) == {"a": list[int] | None}
+assert add(logging.getLogger("a").info).format(5) == "  5"
+"""
+    assert verdicts(code, {"test": test}) == ["accepted"]
+
+
 def test_pytest_leaves_no_copy_of_the_test_in_the_folder(verdicts):
     test = f"import pytest\ndef test_it():\n    assert f() == {ANSWER!r}"
     assert verdicts(solution(SEARCH_FILES), {"test": test}) == ["wrong_answer"]

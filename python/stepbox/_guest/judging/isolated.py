@@ -84,8 +84,10 @@ class _IsolatedRun(tests.Run):
         own_builtins |= {"setattr": patcher.change, "delattr": patcher.change}
         own_builtins[rewriting.ASSIGNED_TO] = patcher.watched
         own_builtins[rewriting.COMPARED_CLASS] = rewriting.compared_class
+        own_builtins[rewriting.FORMATTED] = lambda value: value
         if shares_surroundings:  # A released client gives the test a folder of its own.
-            Guard(link, self._setup, self.source)
+            guard = Guard(link, self._setup, self.source)
+            own_builtins[rewriting.FORMATTED] = guard.checked_format
             self._share_surroundings(text, patcher)
         self.namespace["__builtins__"] = own_builtins
         try:

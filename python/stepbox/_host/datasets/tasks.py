@@ -21,7 +21,7 @@ exec({reference!r}, own)
 for args in json.loads({inputs!r}):
     found, tolerance = {entry}(*copy.deepcopy(args)), {tolerance!r}
     if {entry!r} == "find_zero":  # Any root will do.
-        assert abs(own["poly"](*args, found)) <= tolerance, f"{{found!r:.200}} is no root"
+        assert abs(own["poly"](*args, float(found))) <= tolerance, f"{{found!r:.200}} is no root"
         continue
     expected = own[{entry!r}](*copy.deepcopy(args))
     if found == expected:

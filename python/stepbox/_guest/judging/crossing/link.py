@@ -103,6 +103,8 @@ class Link:
 
     def _serve(self, request: Any, notes: Any, token: object) -> tuple[str, object, object]:
         try:
+            if type(request) is not tuple or not request:  # Indexing another type could run code.
+                self.refuse("a request is malformed")
             self.take_notes(notes)
             self.meter.end_crossing()
             try:

@@ -189,7 +189,9 @@ class Exposure:
         if _is_closed(target):
             return False
         if operation == "call":
-            return not is_class(target) or self._is_own(target)
+            return self._is_own(target) or not (
+                is_class(target) or _would_log_frames(target, values)
+            )
         if operation in ("await", "copy", "deepcopy"):
             return True
         if operation == "special":
@@ -240,6 +242,19 @@ class Exposure:
         kind = target if isinstance(target, type) else type(target)
         is_for_tuples = issubclass(kind, tuple) and name in _NAMED_TUPLE_MEMBERS
         return (id(target), name) in self._added or (operation == "getattr" and is_for_tuples)
+
+
+def _would_log_frames(target: object, values: tuple[Any, ...]) -> bool:
+    """A logger would write the test's source where the solution can read it."""
+    while isinstance(target, partial):
+        target = target.func
+    if _is_mock(target) or getattr(target, "__module__", None) != "logging":
+        return False
+    keywords = values[0]
+    is_plain = type(keywords) in (dict, tuple)
+    return not is_plain or any(
+        type(name) is not str or name in ("stack_info", "exc_info") for name in dict(keywords)
+    )
 
 
 def _may_have(target: object, name: str) -> bool:

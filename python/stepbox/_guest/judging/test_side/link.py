@@ -32,6 +32,8 @@ class TestLink(Link):
         self._allowance, self._own_modules = allowance, own_modules
         self._exposure, self.secrecy = Exposure(self, own_modules), Secrecy(self)
         self.doubts: dict[type[BaseException], str] = {}
+        # By id. The solution can also raise an exception that was made in this process.
+        self._raised_by_solution: dict[int, BaseException] = {}
 
     def request(self, operation: str, *operands: Any) -> Any:
         if self.meter.crossing_time() > self._allowance:
@@ -43,6 +45,8 @@ class TestLink(Link):
             self.secrecy.check_call(operands[0], [*operands[1], *dict(operands[2]).values()])
         elif operation == "await" and operations.has_other_tasks():
             self.doubt("several tasks were under way, and the solution runs one at a time")
+        elif operation == "getattr" and operands[1] == "__globals__":
+            self.doubt("the solution's globals cannot serve as a namespace here", TypeError)
         result = super().request(operation, *operands)
         self.secrecy.note_result(operation, operands, result)
         return result
@@ -71,6 +75,8 @@ class TestLink(Link):
     def error_to_raise(self, error: Any, operation: str, operands: tuple[object, ...]) -> Any:
         if not issubclass(type(error), CARRIED_ERRORS):
             self.refuse("the solution's answer is malformed")
+        if issubclass(type(error), SystemExit | ModuleNotFoundError):
+            self._raised_by_solution[id(error)] = error
         is_iterating = operation == "special" and operands[1] in _ITERATING
         if issubclass(type(error), StopIteration) and not is_iterating:
             # Out of a function in map() or filter(), it would end the test's loop early.
@@ -80,7 +86,7 @@ class TestLink(Link):
 
     def is_from_solution(self, error: object) -> bool:
         entry = self.table.by_id.get(id(error))
-        return entry is not None and not entry.is_lent
+        return id(error) in self._raised_by_solution or (entry is not None and not entry.is_lent)
 
     def doubt(self, cause: str, error: type[BaseException] = BaseException) -> None:
         self.doubts.setdefault(error, cause)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dis
 import math
+import re
 import sys
 from collections.abc import Callable
 from functools import cached_property
@@ -28,6 +29,11 @@ _PICKLED_DATA = {
     "builtins": ("set", "frozenset", "complex", "bytearray", "range", "slice", "int", "list"),
 }
 _PLAIN_FUNCTIONS = (abs, len, min, max, sum, round, sorted, pow, math.inf, math.nan)
+# These evaluate the annotations or the docstring of whatever they are given.
+_EVALUATORS = ("typing", "annotationlib", "inspect", "doctest")
+_TYPE_EXPRESSION = re.compile(r"""[\w\s.,|*\[\]'"-]*""", re.ASCII)
+# A field of a format that would lead from an object to a frame or a namespace.
+_PRYING_FIELD = re.compile(r"\{[^{}]*\.(_|[a-z]{1,2}_(frame|globals|locals|back|code))")
 _READS_NAME = ("LOAD_NAME", "LOAD_GLOBAL")
 
 
@@ -59,6 +65,20 @@ class HelperModules:
         self.names.add(module.__name__)
         sources.add(path, text.decode(errors="replace"))
         exec(compile(text, path, "exec", dont_inherit=True), vars(module))
+
+
+def _only_names_types(annotation: str) -> bool:
+    """It has no call, no private name, and none of the test's variables that hold data."""
+    variables = vars(sys.modules["__main__"])
+    for word in re.findall(r"\w+", annotation):
+        value = variables.get(word, type)
+        is_type = isinstance(value, type | ModuleType) or type(value).__module__ in (
+            "typing",
+            "types",
+        )
+        if word.startswith("_") or not is_type:
+            return False
+    return bool(_TYPE_EXPRESSION.fullmatch(annotation))
 
 
 class Guard:
@@ -129,9 +149,25 @@ class Guard:
             )
 
     def _compile(self, frame: FrameType, text: object, filename: object) -> None:
+        found = text.decode(errors="replace") if type(text) is bytes else text
         if self._side.is_test_frame(frame):
-            found = text.decode(errors="replace") if type(text) is bytes else text
             self._trusted_text = type(found) is str and self._is_literal(found)
+        elif (module := frame.f_globals.get("__name__")) in _EVALUATORS and type(found) is str:
+            is_tests = any(found.strip() in source for source in self._sources)
+            is_type = module != "doctest" and _only_names_types(found)
+            if not (
+                is_type
+                or (is_tests and module == "doctest")
+                or self._is_literal(found)
+                or self._is_importing(frame)
+            ):
+                self._side.refuse(f"{module} would run text that the solution may have made")
+
+    def checked_format(self, value: object) -> object:
+        """`value` is about to have its `format` or `format_map` called."""
+        if type(value) is str and _PRYING_FIELD.search(value) and not self._is_literal(value):
+            self._side.refuse("the test would fill in a format that reads private attributes")
+        return value
 
     def _is_literal(self, text: str) -> bool:
         """Whether the test has it as a string. A lone name could be chosen to read a variable."""

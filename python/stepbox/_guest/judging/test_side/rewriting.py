@@ -10,6 +10,7 @@ from stepbox._guest.judging.crossing.stand_ins import real_class
 # The names of the hooks, among the test's built-ins.
 ASSIGNED_TO = "__assigned_to__"
 COMPARED_CLASS = "__compared_class__"
+FORMATTED = "__formatted__"
 _CLASS_CHECKS = ("assertIs", "assertIsNot", "issubclass")
 
 
@@ -23,6 +24,8 @@ def add_hooks(tree: ast.AST) -> None:
         if type(node) is ast.Attribute and type(node.ctx) is not ast.Load:
             if getattr(node.value, "id", "") != "self":
                 node.value = _passed_through(ASSIGNED_TO, node.value)
+        elif type(node) is ast.Attribute and node.attr in ("format", "format_map"):
+            node.value = _passed_through(FORMATTED, node.value)
         elif type(node) is ast.Compare and type(node.ops[0]) in (ast.Is, ast.IsNot):
             node.left, *node.comparators = _as_classes([node.left, *node.comparators])
         elif type(node) is ast.Call and _name_of(node.func) in _CLASS_CHECKS:
