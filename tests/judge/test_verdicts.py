@@ -216,6 +216,8 @@ def test_the_policy_binds_the_solution_and_not_its_test(verdicts):
     test = {"test": "import math\nassert math.isclose(add(2, 3), 5) and 2 ** 2"}
     policy = Policy(imports=[], deny=["**"])
     assert verdicts(ADD, *EACH_KIND, test, policy=policy) == ["accepted"] * 5
+    own = {"test": "assert open('main.py').read() == 'kept'"}
+    assert verdicts(ADD, own, policy=policy, files={"main.py": "kept"}) == ["accepted"]
     strict = {"policy": Policy(allow=["+", "lambda"]), "limits": Limits(disk=0, tool_calls=0)}
     assert verdicts("add = lambda a, b: a + b", test, **strict) == ["accepted"]
     assert verdicts("import math\n" + ADD, *EACH_KIND, policy=policy) == ["runtime_error"] * 4

@@ -10,7 +10,7 @@ from stepbox._engine.messages import Script
 from stepbox._host.options import input_bytes, source_bytes
 from stepbox._host.runner import GradingRunner
 from stepbox._host.session import Session
-from stepbox._model.limits import Limits
+from stepbox._model.limits import Limits, overlay
 from stepbox._model.policy import Policy
 from stepbox._model.result import Error, Result, StepError, Usage
 from stepbox._model.verdict import CaseResult, TestResult, VerdictName
@@ -224,9 +224,13 @@ class Solution:
         return None if compiled.ok else compiled
 
     def _load(self, runner: GradingRunner) -> Result:
-        # A policy also refuses what the code only names, which loading would not notice.
-        if self._has_rules and (refusal := self._refusal(runner)) is not None:
-            return refusal
+        # A policy also refuses what the code only names, which loading would not notice. The check
+        # writes a script, so it has a workspace of its own.
+        if self._has_rules:
+            limits = overlay(self._limits, Limits(disk=Limits().disk))
+            with GradingRunner(self._open_session(limits=limits, rollback=False)) as checker:
+                if (refusal := self._refusal(checker)) is not None:
+                    return refusal
         if _MODULE_FILE not in map(os.path.normpath, self._files):
             with suppress(OSError):  # Limits.disk leaves no room, and few modules read their file.
                 runner.session.write_file(_MODULE_FILE, source_bytes(self._source))
