@@ -12,9 +12,12 @@ test-remote: $(INSTALLED)
 # package, so the servers that it starts are the installed one.
 OLD_RELEASE := f94c1ee
 OLD := $(BUILD)/old-client
+# It needs a parked thread to go on when an outsider sends SIGCONT, which only that release allows.
+NOT_FOR_OLD_CLIENT := tests/engine/test_rollback.py::test_an_idle_worker_that_runs_is_killed_and_reported
 
 test-old-client: $(INSTALLED)
 	rm -rf $(OLD) && mkdir -p $(OLD)
 	git archive --output $(OLD).tar $(OLD_RELEASE) && tar -xf $(OLD).tar -C $(OLD)
 	cp tests/package/old_client.py $(OLD)/tests
-	cd $(OLD) && $(AS_CLIENT) -p old_client -o pythonpath='tests python' $(ARGS)
+	cd $(OLD) && $(AS_CLIENT) -p old_client -o pythonpath='tests python' \
+		--deselect $(NOT_FOR_OLD_CLIENT) $(ARGS)
