@@ -38,6 +38,8 @@ def comparable(item, varying=VARYING):
         return {
             name: type(value) if name in varying else comparable(value, varying)
             for name, value in item.items()
+            # A short request may be measured at 0, which is the default and so is not sent.
+            if not (name == "cpu_time" and name in varying)
         }
     return [comparable(each, varying) for each in item] if isinstance(item, list | tuple) else item
 
