@@ -31,8 +31,7 @@ def _id_of(fields: dict[str, Any]) -> str | int | None:
 def _judged_row(name: object, code: str, task: Task, *origins: dict[str, Any]) -> Row:
     """A later origin's rules replace an earlier one's."""
     rules = {rule: each[rule] for each in origins for rule in _RULES if each.get(rule) is not None}
-    comparison = {} if rules.keys() & {"compare", "tolerance"} else task.comparison
-    fields = {"code": code, "cases": task.cases, **comparison, **rules}
+    fields = {"code": code, "cases": task.cases, **task.with_comparison(rules)}
     return Row(name, [code], False, *usable_extras(fields))
 
 

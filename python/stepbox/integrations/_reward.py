@@ -52,8 +52,7 @@ def reward(
     pool: Judge, task: Task, reply: Completion, partial_credit: bool, options: Mapping[str, Any]
 ) -> float:
     code = task.program(reply)
-    comparison = {} if options.keys() & {"compare", "tolerance"} else task.comparison
     verdict = pool.judge(
-        code, task.cases, **{"stop_early": not partial_credit, **comparison, **options}
+        code, task.cases, **{"stop_early": not partial_credit, **task.with_comparison(options)}
     )
     return verdict.score if partial_credit else float(verdict.passed)

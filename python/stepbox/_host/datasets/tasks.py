@@ -45,6 +45,11 @@ class Task(NamedTuple):
     comparison: Mapping[str, Any] = {}
     """The judge's options that match the data set's own harness."""
 
+    def with_comparison(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """The judge's `options`, and the data set's comparison unless they have their own."""
+        comparison = {} if options.keys() & {"compare", "tolerance"} else self.comparison
+        return {**comparison, **options}
+
     def program(self, completion: Completion) -> str:
         code = code_of(completion)
         if not self.prompt:
