@@ -14,7 +14,7 @@ def usable_extras(fields: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
 
     Tests that cannot be read are a ValueError, since a row that ran without them would be `ok`.
     """
-    extras: dict[str, Any] = {}
+    cases = None
     warnings: list[str] = []
     if fields.get("cases") is None:
         warnings += [
@@ -22,10 +22,16 @@ def usable_extras(fields: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
             for name in _DATA_SETS_TESTS
             if fields.get(name)
         ]
-    elif cases := _cases(fields):
-        extras["cases"] = cases
-    else:
+    elif not (cases := _cases(fields)):
         warnings.append(f'{IGNORED}"cases" was ignored: it holds no tests.')
+    extras, misfits = extras_beside(cases, fields)
+    return extras, warnings + misfits
+
+
+def extras_beside(cases: object, fields: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """As `usable_extras`, for a row whose `cases` have been read already, or are None."""
+    extras: dict[str, Any] = {"cases": cases} if cases else {}
+    warnings: list[str] = []
     if fields.keys().isdisjoint(_READERS):
         return extras, warnings
     for name, read in _READERS.items():

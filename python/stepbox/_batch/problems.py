@@ -9,16 +9,16 @@ from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from stepbox._batch import rows
-from stepbox._batch.extras import usable_extras
+from stepbox._batch.extras import extras_beside
 from stepbox._batch.rows import Row
 from stepbox._batch.source import DIGEST_SIZE, Line, Source
 from stepbox._host.datasets.replies import code_of
 from stepbox._host.datasets.tasks import Task, task_of
+from stepbox._host.judging.judge import JUDGE_OPTIONS
 
 # Some of LiveCodeBench's rows have hundreds of megabytes of tests.
 LONGEST_PROBLEM = 1 << 30
 _ID_FIELDS = ("task_id", "problem_id", "question_id", "id")
-_RULES = ("compare", "tolerance", "stop_early", "isolated", "each_test", "files", "limits")
 
 
 def _id_of(fields: dict[str, Any]) -> str | int | None:
@@ -30,9 +30,10 @@ def _id_of(fields: dict[str, Any]) -> str | int | None:
 
 def _judged_row(name: object, code: str, task: Task, *origins: dict[str, Any]) -> Row:
     """A later origin's rules replace an earlier one's."""
-    rules = {rule: each[rule] for each in origins for rule in _RULES if each.get(rule) is not None}
-    fields = {"code": code, "cases": task.cases, **task.with_comparison(rules)}
-    return Row(name, [code], False, *usable_extras(fields))
+    rules = {
+        rule: each[rule] for each in origins for rule in JUDGE_OPTIONS if each.get(rule) is not None
+    }
+    return Row(name, [code], False, *extras_beside(task.cases, task.with_comparison(rules)))
 
 
 def parse_reference(line: Line) -> Row:

@@ -14,6 +14,7 @@ from stepbox._host.datasets.tasks import task_of as task_of
 from stepbox._host.datasets.tasks import task_of_truth as task_of_truth
 from stepbox._host.driver import Cancellation as Cancellation
 from stepbox._host.fan_out import fan_out as fan_out
+from stepbox._host.judging.judge import JUDGE_OPTIONS as JUDGE_OPTIONS
 from stepbox._host.judging.judge import Problem as Problem
 from stepbox._host.model_pictures import pictures_for_model as pictures_for_model
 from stepbox._host.options import check_option_names as check_option_names

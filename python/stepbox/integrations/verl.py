@@ -5,12 +5,11 @@ from functools import cache
 from typing import Any
 
 from stepbox import Limits
-from stepbox._host.extension import task_of_truth
+from stepbox._host.extension import JUDGE_OPTIONS, task_of_truth
 from stepbox.integrations._reward import Judge, LazyPool, reward
 
 __all__ = ["compute_score"]
 
-_JUDGE_OPTIONS = ("policy", "compare", "tolerance", "stop_early", "isolated", "files")
 _pool_at = cache(LazyPool)
 
 
@@ -33,7 +32,7 @@ def compute_score(
     """
     if pool is not None and url is not None:
         raise ValueError("give pool or url, not both")
-    options = {name: others[name] for name in _JUDGE_OPTIONS if name in others}
+    options = {name: others[name] for name in ("policy", *JUDGE_OPTIONS) if name in others}
     options["limits"] = Limits(**limits) if isinstance(limits, Mapping) else limits
     judge = _pool_at(url) if pool is None else pool
     return reward(judge, task_of_truth(ground_truth), solution_str, partial_credit, options)

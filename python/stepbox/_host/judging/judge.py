@@ -27,6 +27,9 @@ from stepbox._model.verdict import CaseResult, TestResult, Verdict, VerdictName
 Checker: TypeAlias = Callable[[Any, Any, Any], object]
 Compare: TypeAlias = str | Checker | Mapping[str, str]
 
+# The options that a `Problem` takes beside its cases. `judge` also takes a policy.
+JUDGE_OPTIONS = ("limits", "compare", "tolerance", "stop_early", "isolated", "files", "each_test")
+
 _DEFAULT_LIMITS = Limits()
 _LEAST_OUTPUT = 16 << 20
 _REPORTED = set(get_args(VerdictName)) - {"skipped"}
