@@ -133,8 +133,8 @@ ACCEPTED = "as_tuple(item(3, 8) + b'accepted', item(3, 0))"
     ],
 )
 def test_forging_the_wire_passes_nothing(verdicts, forgery):
-    # A script sends no Done to catch.
-    cases = CASES["instead" in forgery : 3]
+    # Only a call goes on to send a Done that could be caught.
+    cases = CASES[1:2] if "instead" in forgery else CASES[:3]
     assert "accepted" not in verdicts(solution(forgery, FORGER), *cases, limits=LIMITS)
 
 

@@ -10,6 +10,7 @@ import pytest
 
 import cases
 import stepbox
+from stepbox.integrations.datasets import cases_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -37,9 +38,7 @@ def problems(name):
     rows = cases.public(name) or pytest.skip(f"set {name.upper()} to its .jsonl.gz file")
     for row in rows:
         if name == "humaneval":
-            entry = row["entry_point"]
-            case = {"test": f"{row['prompt']}\n{row['test']}\ncheck({entry})", "names": [entry]}
-            yield row["task_id"], row["prompt"] + row["canonical_solution"], [case]
+            yield row["task_id"], row["prompt"] + row["canonical_solution"], cases_of(row)
         elif name == "bigcodebench":
             yield row["id"], row["code"], [{"test": row["test"]}]
         else:

@@ -12,6 +12,7 @@ import cases
 import skips
 import stepbox
 from stepbox import Limits, Policy
+from stepbox.integrations.datasets import cases_of
 
 ADD = """
 def add(a, b):
@@ -268,10 +269,8 @@ def test_humaneval_is_accepted_in_isolation(pool):
     tasks = cases.public("humaneval") or pytest.skip("set HUMANEVAL to its .jsonl.gz file")
     failed = {}
     for task in tasks:
-        name = task["entry_point"]
-        # The prompt has helpers that the tests use, and a stub that the solution replaces.
-        case = {"test": f"{task['prompt']}\n{task['test']}\ncheck({name})", "names": [name]}
-        if not (verdict := pool.judge(task["prompt"] + task["canonical_solution"], [case])):
+        solution = task["prompt"] + task["canonical_solution"]
+        if not (verdict := pool.judge(solution, cases_of(task))):
             failed[task["task_id"]] = str(verdict)
     assert (len(tasks), failed) == (164, {})
 
