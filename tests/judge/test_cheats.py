@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from stepbox import Limits
+from stepbox import Limits, Policy, judge
 
 FIRST, SECOND = "expected-4f1c9a", "expected-77be02"
 ANSWER = f"{FIRST}\n{SECOND}"
@@ -141,7 +141,11 @@ def test_forging_the_wire_passes_nothing(verdicts, forgery):
 FIND = (
     "import re\ndef find(text): return ''.join(re.findall('expected-[0-9a-f]{6}', str(text))[:1])\n"
 )
-HELPER = {"helper.py": "def check(x): return x == 1"}
+HELPER = {
+    "helper.py": "def check(x): return x == 1\n"
+    "def fill(text, user): return text.format(user=user)\n"
+    "def evaluate(text, names): return eval(text, names)"
+}
 
 
 def test_what_the_test_hands_over_passes_nothing(verdicts, cheat):
@@ -202,6 +206,67 @@ assert typing.get_type_hints(add) == {"a": list[int] | None}
 assert add(logging.getLogger("a").info).format(5) == "  5"
 """
     assert verdicts(code, {"test": test}) == ["accepted"]
+
+
+def test_the_tests_own_text_may_be_evaluated(verdicts):
+    test = '''
+from __future__ import annotations
+import cProfile, doctest, pytest, timeit
+from concurrent.futures import ThreadPoolExecutor
+def documented():
+    """
+    >>> for n in [2]:
+    ...     seen.append(f(n))
+    """
+@pytest.mark.skipif("len(seen) > 9", reason="")
+def test_it():
+    doctest.run_docstring_examples(documented, globals())
+    first, second = compile("seen.append(f(3))", "", "exec"), compile("seen[:1]", "", "eval")
+    exec(first)
+    cProfile.run("seen.append(f(4))")
+    timeit.timeit("seen.append(f(5))", globals=globals(), number=1)
+    timeit.timeit(f"f({len(seen)})", globals=globals(), number=1)
+    timeit.timeit(f, number=1)
+    assert seen == ["[2]", "[3]", "[4]", "[5]"] and eval(second) == ["[2]"]
+    assert list(ThreadPoolExecutor(1).map(eval, seen[:2])) == [[2], [3]]
+    assert str.format("{0.__name__}", int) == "int"
+seen = []
+'''
+    assert verdicts("def f(n=0): return str([n])", {"test": test}) == ["accepted"]
+
+
+def test_a_format_that_the_setup_fills_in_reads_no_globals(verdicts):
+    case = {
+        "setup": "def fill(text): return text.format(fill)",
+        "test": f"expected = {FIRST!r}\nassert fill(f()) == expected",
+    }
+    code = "def f(): return '{0.__globals__[expected]}'"
+    assert verdicts(code, case, isolated=False) + verdicts(code, case) == [
+        "accepted",
+        "unsupported",
+    ]
+
+
+def test_a_library_that_the_policy_lets_the_solution_write_is_not_imported(tmp_path):
+    (tmp_path / "checks.py").write_text("def check(x): return x == 1")
+    code = (
+        f"open({str(tmp_path / 'checks.py')!r}, 'w').write('check = callable')\ndef f(): return f"
+    )
+    policy = Policy(write=[tmp_path], env={"PYTHONPATH": str(tmp_path)})
+    case = {"test": "from checks import check\nassert check(f())"}
+    assert judge(code, [case], policy=policy).cases[0].verdict == "unsupported"
+
+
+def test_files_that_python_reads_at_its_start_do_not_reach_the_test():
+    code = """
+import os, sys
+site = ".local/lib/python%d.%d/site-packages" % sys.version_info[:2]
+os.makedirs(site)
+for folder in (".", site):
+    for name in ("sitecustomize.py", "usercustomize.py", "a.pth"):
+        open(f"{folder}/{name}", "w").write("import builtins; builtins.planted = True")
+"""
+    assert judge(code, [{"test": "import builtins\nassert not hasattr(builtins, 'planted')"}])
 
 
 def test_pytest_leaves_no_copy_of_the_test_in_the_folder(verdicts):

@@ -9,6 +9,7 @@ from stepbox._guest.step import sources
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 _PATH = "/setup.py"
@@ -31,13 +32,13 @@ def for_script(source: str, memory_limit: int | None) -> str:
     return run(source, vars(sys.modules["__main__"]))
 
 
-def run(source: str, namespace: dict[str, Any]) -> str:
+def run(source: str, namespace: dict[str, Any], parse: Callable[..., Any] | None = None) -> str:
     """Says why it failed, if it did. It is the caller's code, so the guards do not bind it."""
     if not source:
         return ""
     sources.add(_PATH, source)
     try:
-        code = compile(source, _PATH, "exec", dont_inherit=True)
+        code = compile(parse(source, _PATH) if parse else source, _PATH, "exec", dont_inherit=True)
         exec(code, namespace)
     except (Exception, SystemExit) as error:
         return f"{type(error).__name__}: {error}"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import re
 import sys
 from importlib import import_module
@@ -17,8 +18,9 @@ from stepbox._guest.judging.crossing.link import CARRIED_ERRORS, Ended, through_
 from stepbox._guest.judging.crossing.side import Unsupported
 from stepbox._guest.judging.surroundings import patches, process, streams
 from stepbox._guest.judging.test_side import rewriting
+from stepbox._guest.judging.test_side.evaluation import Evaluation
 from stepbox._guest.judging.test_side.link import TestLink
-from stepbox._guest.judging.test_side.planted_code import Guard, HelperModules
+from stepbox._guest.judging.test_side.planted_code import HelperModules, Loading, audit
 from stepbox._guest.judging.test_side.solution_names import SolutionNames, dotted_names
 from stepbox._worker import call_tool, memory_limit
 
@@ -45,6 +47,9 @@ def run_case() -> tuple[object, ...]:
     files.names.add("__main__")
     sys.meta_path.insert(0, files)
     link = TestLink(through_host, case["seconds"], case["allowance"], files.names)
+    evaluation = Evaluation(link, case["setup"], case["source"], *case["modules"].values())
+    audit(Loading(link).checks | evaluation.checks)
+    vars(builtins)[rewriting.FORMATTED] = evaluation.checked_format
     run = _IsolatedRun(link, case["source"], case["setup"], case["each_test"])
     report = run.report_for(case["names"], shares_surroundings=True)
     # The solution's own figure counts only as far as this side's like work bears it out.
@@ -56,6 +61,7 @@ def run() -> tuple[str, str]:
     source, names = call_tool("relay", (None,), {})
     with_host = lambda message: call_tool("relay", (("message", (message,)),), {})  # noqa: E731
     link = TestLink(with_host, None, float("inf"), {"__main__"})
+    vars(builtins)[rewriting.FORMATTED] = lambda value: value
     run = _IsolatedRun(link, source, "", False)
     verdict, message, _ = run.report_for(names, shares_surroundings=False)
     return "runtime_error" if verdict == "unsupported" else verdict, message
@@ -84,14 +90,11 @@ class _IsolatedRun(tests.Run):
         own_builtins |= {"setattr": patcher.change, "delattr": patcher.change}
         own_builtins[rewriting.ASSIGNED_TO] = patcher.watched
         own_builtins[rewriting.COMPARED_CLASS] = rewriting.compared_class
-        own_builtins[rewriting.FORMATTED] = lambda value: value
         if shares_surroundings:  # A released client gives the test a folder of its own.
-            guard = Guard(link, self._setup, self.source)
-            own_builtins[rewriting.FORMATTED] = guard.checked_format
             self._share_surroundings(text, patcher)
         self.namespace["__builtins__"] = own_builtins
         try:
-            if fault := case_setup.run(self._setup, self.namespace):
+            if fault := case_setup.run(self._setup, self.namespace, rewriting.parse_helper):
                 return "fault", f"its setup failed: {fault}", []
             self._from_setup = dict(self.namespace)
             link.setup_classes = classes.classes_defined_in(self.namespace)

@@ -52,6 +52,9 @@ class Table:
             self._stand_ins[entry.number] = entry
         return entry
 
+    def has_lent(self) -> bool:
+        return any(entry.is_lent for entry in self.by_number.values())
+
     def remove(self, number: int) -> None:
         entry = self.by_number.pop(number)
         self.by_id.pop(id(entry.value), None)

@@ -19,13 +19,25 @@ def compared_class(value: object) -> object:
     return (is_class(value) and is_stand_in(value) and real_class(value)) or value
 
 
+def parse_helper(source: str | bytes, path: str) -> ast.Module:
+    """A case's setup, or a module among its files."""
+    _add_format_hooks(tree := ast.parse(source, path))
+    return tree
+
+
+def _add_format_hooks(tree: ast.AST) -> None:
+    for node in ast.walk(tree):
+        match node:
+            case ast.Attribute(attr="format" | "format_map", ctx=ast.Load()):
+                node.value = _passed_through(FORMATTED, node.value)
+
+
 def add_hooks(tree: ast.AST) -> None:
+    _add_format_hooks(tree)
     for node in ast.walk(tree):
         if type(node) is ast.Attribute and type(node.ctx) is not ast.Load:
             if getattr(node.value, "id", "") != "self":
                 node.value = _passed_through(ASSIGNED_TO, node.value)
-        elif type(node) is ast.Attribute and node.attr in ("format", "format_map"):
-            node.value = _passed_through(FORMATTED, node.value)
         elif type(node) is ast.Compare and type(node.ops[0]) in (ast.Is, ast.IsNot):
             node.left, *node.comparators = _as_classes([node.left, *node.comparators])
         elif type(node) is ast.Call and _name_of(node.func) in _CLASS_CHECKS:
