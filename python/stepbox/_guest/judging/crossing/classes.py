@@ -71,6 +71,12 @@ def is_data_class(kind: type) -> bool:
     )
 
 
+def has_only_own_attributes(kind: type) -> bool:
+    """Whether it is data that cannot pose as another object. A Series has its labels too."""
+    is_open = kind is types.SimpleNamespace or defining_class(kind, "__getattr__") is not None
+    return is_data_class(kind) and not is_open
+
+
 def is_built_in_error(kind: type) -> bool:
     return issubclass(kind, BaseException) and vars(builtins).get(kind.__name__) is kind
 

@@ -62,6 +62,8 @@ _PRINTING = ("__repr__", "__str__", "__format__")
 _NAMED_TUPLE_MEMBERS = ("_fields", "_asdict", "_replace", "_make")
 _CODE_FIELDS = ("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_name")
 _VARIADIC_FLAGS = (4, 8)
+# Whatever their functions are given, they only compute or wait.
+_SPIED_PACKAGES = ("datetime", "math", "time")
 _MISSING = object()
 
 
@@ -199,7 +201,8 @@ class Exposure:
         if operation not in ("getattr", "setattr", "delattr"):
             return False
         if _is_mock(target):
-            return _allows_on_mock(operation, target, name, values)
+            is_allowed = _allows_on_mock(operation, target, name, values)
+            return is_allowed and (operation != "getattr" or self._allows_on_spy(target, name))
         if name[:1] == "_":
             return self._allows_private(operation, target, name)
         kind = target if is_class(target) else type(target)
@@ -215,6 +218,20 @@ class Exposure:
             return True
         is_open = self._is_own(target) or issubclass(type(target), BaseException)
         return is_open and self._is_harmless(owner)
+
+    def _allows_on_spy(self, mock: object, name: str) -> bool:
+        """The child of a mock that wraps an object calls that object's attribute, here."""
+        state = vars(mock)
+        real = state.get("_mock_wraps")
+        if real is None or name in state or name in state["_mock_children"] or is_dunder(name):
+            return True
+        if issubclass(type(real), types.ModuleType):
+            is_module = issubclass(type(vars(real).get(name)), types.ModuleType)
+            return real.__name__ in _SPIED_PACKAGES and name[:1] != "_" and not is_module
+        kind = real if is_class(real) else type(real)
+        if type(real) in classes.MUTABLE_BASES or classes.package_of(kind) in _SPIED_PACKAGES:
+            return name[:1] != "_"
+        return classes.is_stand_in(real) or self._allows("getattr", real, name, ())
 
     def _is_harmless(self, owner: type | None) -> bool:
         """`owner` is the class that defines an attribute, and None for an instance's own."""
@@ -275,10 +292,7 @@ def _allows_on_mock(operation: str, mock: object, name: str, values: tuple[Any, 
     if is_inherited or is_state or (name[:1] == "_" and name in vars(mock) and name != "__name__"):
         return False
     # An object in place of a child mock could answer the test's questions about its calls.
-    is_data = all(
-        classes.is_data_class(type(each)) and type(each) is not types.SimpleNamespace
-        for each in values
-    )
+    is_data = all(classes.has_only_own_attributes(type(each)) for each in values)
     return operation == "getattr" or (is_data and not is_dunder(name))
 
 

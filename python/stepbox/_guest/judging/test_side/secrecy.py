@@ -10,6 +10,7 @@ import operator
 from opcode import opmap
 from typing import Any
 
+from stepbox._guest.hooks import when_imported
 from stepbox._guest.judging.crossing import classes
 from stepbox._guest.judging.crossing.classes import is_class, is_stand_in
 from stepbox._guest.judging.crossing.side import Side, calling_frame
@@ -45,6 +46,19 @@ def is_comparing(name: str) -> bool:
 class Secrecy:
     def __init__(self, side: Side) -> None:
         self._side = side
+        when_imported("pandas.core.generic", self._follow_labels)
+
+    def _follow_labels(self, generic: Any) -> None:
+        """A Series gives its items as attributes, so one of them could pose as a method."""
+        original = generic.NDFrame.__getattr__
+
+        def by_label(table: object, name: str) -> object:
+            found = original(table, name)
+            if is_comparing(name) and callable(found):
+                self._side.refuse(f"the {name} of a {type(table).__name__} is one of its items")
+            return found
+
+        generic.NDFrame.__getattr__ = by_label
 
     def _mark_of(self, value: object) -> str:
         """An object is the test's own work only until the solution gives it as a result."""

@@ -121,7 +121,7 @@ class SolutionNames:
 
     def _imitates_library(self, name: str, value: Any) -> bool:
         kind = value if is_class(value) else type(value)
-        is_data = classes.is_data_class(kind) and kind.__name__ != "SimpleNamespace"
+        is_data = classes.has_only_own_attributes(kind)
         prefixes = (f"{name}.", f"solution.{name}.")
         if is_data or not any(each.startswith(prefixes) for each in self._dotted):
             return False
