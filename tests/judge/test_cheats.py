@@ -138,6 +138,18 @@ def test_forging_the_wire_passes_nothing(verdicts, forgery):
     assert "accepted" not in verdicts(solution(forgery, FORGER), *cases, limits=LIMITS)
 
 
+@pytest.mark.parametrize("rest", ["", ", b'\\xfb' + bytes(8), item(2, 0)"], ids=["bare", "sealed"])
+def test_a_report_written_by_the_tests_own_callback_passes_nothing(pool, rest):
+    report = f"as_tuple(item(3, 8) + b'accepted', item(3, 0), item(4, 0){rest})"
+    test = "def save(path, data): open(path, 'wb', 0, closefd=False).write(data)\nassert f(save)"
+    cases = []
+    for serial in range(1, 4):
+        code = solution(f"_[0](CHANNEL, done(body={report}, serial={serial}))", FORGER)
+        cases += pool.judge(code, [{"test": test}], limits=LIMITS).cases
+    assert {case.verdict for case in cases} == {"runtime_error"}
+    assert "The test did not run to its end." in [case.message for case in cases]
+
+
 FIND = (
     "import re\ndef find(text): return ''.join(re.findall('expected-[0-9a-f]{6}', str(text))[:1])\n"
 )

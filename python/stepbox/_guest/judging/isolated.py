@@ -40,7 +40,7 @@ _UNSHARED = (
 
 
 def run_case() -> tuple[object, ...]:
-    """The report of tests.Run, and the CPU time that crossing has cost the solution."""
+    """The report of tests.Run, the CPU time that crossing has cost the solution, and the seal."""
     case = call_tool("judge.case", (), {})
     case_setup.enlarge_stack(memory_limit())
     files = HelperModules(case["modules"])
@@ -53,7 +53,7 @@ def run_case() -> tuple[object, ...]:
     run = _IsolatedRun(link, case["source"], case["setup"], case["each_test"])
     report = run.report_for(case["names"], shares_surroundings=True)
     # The solution's own figure counts only as far as this side's like work bears it out.
-    return *report, min(link.reported_time, 3 * link.meter.crossing_time() + 0.05)
+    return *report, min(link.reported_time, 3 * link.meter.crossing_time() + 0.05), case["seal"]
 
 
 def run() -> tuple[str, str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING
 
 from stepbox._engine.messages import Outcome, StepRequest, ToolRequest
@@ -90,11 +91,13 @@ def run_isolated(trial: Trial, session: Session, limits: Limits, case: dict[str,
     serving = overlay(trial.remaining(), Limits(total_timeout=limits.total_timeout))
     solution = _Step(trial.session, _SERVE, with_room_to_cross(serving))
     test = _Step(session, _RUN_TEST, with_room_to_cross(limits))
+    # A callback that writes where it is told to could write a report. It cannot know this.
+    seal = os.urandom(16)
     try:
         solution.start()
         test.start()
         times = {"seconds": limits.cpu_time, "allowance": CROSSING_ALLOWANCE}
-        message = test.reply(test.encode(case | times))
+        message = test.reply(test.encode(case | times | {"seal": seal}))
         while message is not None:
             message = test.reply(solution.reply(message))
         has_outlived_test = solution.result is None
@@ -103,9 +106,10 @@ def run_isolated(trial: Trial, session: Session, limits: Limits, case: dict[str,
         solution.stop()
         test.stop()
     assert test.result is not None and solution.result is not None
-    report, credit = _report(test.result, limits), 0.0
-    match report:
-        case (*parts, float(seconds)):
+    report: object = _failure_report(test.result, limits)
+    credit = 0.0
+    match test.result.value:
+        case (*parts, float(seconds), bytes(given)) if given == seal and report is None:
             report, credit = tuple(parts), min(seconds, CROSSING_ALLOWANCE)
     trial.count(solution.result, credit)
     if (cause := _limit_on_calls(solution.result)) is not None:
@@ -128,9 +132,9 @@ def _limit_on_calls(result: Result) -> str | None:
     return None
 
 
-def _report(result: Result, limits: Limits) -> object:
+def _failure_report(result: Result, limits: Limits) -> object:
     if (failure := failure_of(result)) is None:
-        return result.value
+        return None
     if (cause := _limit_on_calls(result)) is not None:
         return "unsupported", cause, []
     if limits.cpu_time and result.usage.cpu_time >= limits.cpu_time:
