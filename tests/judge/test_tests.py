@@ -116,6 +116,13 @@ def test_an_exception_shows_both_sides(pool):
     assert "    f()\n" in case.message and "assert 1 > 2" in case.message
 
 
+def test_an_assertion_that_passes_through_the_solution_is_the_tests_own(pool):
+    test = "def check(x): assert x == 2, 'not two'\nf(lambda: f(lambda: check(1)))"
+    [case] = pool.judge("def f(callback): callback()", [{"test": test}]).cases
+    assert case.verdict == "wrong_answer"
+    assert "assert x == 2" in case.message and case.message.endswith("AssertionError: not two")
+
+
 SEVERAL = {
     "functions": (
         "def test_a(): assert add(1, 2) == 3\ndef test_b(): assert add(1, 2) == 4\n"
@@ -234,6 +241,11 @@ UNSUPPORTED = {
         "class Two:\n def __eq__(self, other): return other == 2\nf = Two",
         "assert f() == 2",
         "__eq__ of the solution's Two",
+    ),
+    "a caught assertion": (
+        "def f(check):\n try: check()\n except AssertionError as error: return str(error)",
+        "def check(): assert False, 'why'\nassert f(check) == 'why'",
+        "crosses as a blank",
     ),
     "a subclass": (
         "class Base: pass",

@@ -74,6 +74,7 @@ class _IsolatedRun(tests.Run):
         main = sys.modules["__main__"] = ModuleType("__main__")
         super().__init__(source, vars(main), each_test)
         self._link, self._setup = link, setup
+        link.test_path = self._path
         self._from_setup: dict[str, object] = {}
 
     def report_for(self, names: list[str], *, shares_surroundings: bool) -> tests.Report:
@@ -155,6 +156,8 @@ class _IsolatedRun(tests.Run):
                 return f"the test imports {error.name} from a folder that the solution can write to"
         if unshared := re.search(_UNSHARED, self.source):
             return f"the test uses {unshared[0]}, which does not reach the solution's process"
+        if link.has_withheld_other_than(error):
+            return "the solution caught an AssertionError of the test's, which crosses as a blank"
         rebinding = self._rebinding()  # Its messages bring the last doubts too.
         for kind, cause in link.doubts.items():
             if issubclass(type(error), kind):

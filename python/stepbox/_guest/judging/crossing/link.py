@@ -243,5 +243,8 @@ class Link:
     def is_hidden(self, value: object) -> bool:
         return False
 
+    def withheld(self, error: AssertionError) -> AssertionError:
+        return error
+
     def check_attribute(self, instance: object, name: str, value: object) -> None:
         return None

@@ -278,7 +278,7 @@ class Sender:
             fields |= {name: value for name, value in vars(error).items() if name[:1] != "_"}
         arguments, cause = error.args, error.__cause__
         if self._side.is_test and isinstance(error, AssertionError):  # It tells what was expected.
-            arguments, fields, cause = (), {}, None
+            arguments, fields, cause, error = (), {}, None, self._side.withheld(error)
         given = tuple((name, value) for name, value in fields.items() if value is not None)
         named_kind = self._class(kind) if is_shared else self._described_class(kind)
         parts = self.term((arguments, given, None if cause is error else cause))

@@ -59,6 +59,9 @@ class Side(Protocol):
     def is_hidden(self, value: object) -> bool:
         """Whether it must stay out of a pickle."""
 
+    def withheld(self, error: AssertionError) -> AssertionError:
+        """What the test's side lends in its place."""
+
     def check_attribute(self, instance: object, name: str, value: object) -> None:
         """The other side has set this on its copy."""
 

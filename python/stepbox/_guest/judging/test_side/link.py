@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 from types import FrameType, MemberDescriptorType
 from typing import Any
 
@@ -34,6 +35,9 @@ class TestLink(Link):
         self.doubts: dict[type[BaseException], str] = {}
         # By id. The solution can also raise an exception that was made in this process.
         self._raised_by_solution: dict[int, BaseException] = {}
+        # By the id of the blank one that was lent, that and the failed assertion.
+        self._withheld: dict[int, tuple[AssertionError, AssertionError]] = {}
+        self.test_path = ""
 
     def request(self, operation: str, *operands: Any) -> Any:
         if self.meter.crossing_time() > self._allowance:
@@ -56,7 +60,14 @@ class TestLink(Link):
 
     def perform(self, operation: str, *operands: Any) -> object:
         self.doubt("each callback takes several frames of the stack", RecursionError)
-        return self._exposure.perform(operation, *operands)
+        # A warning or a log record could quote the test's lines into a file of the workspace.
+        lines, path = linecache.cache, self.test_path
+        entry, lines[path] = lines.pop(path, None), (0, None, [], path)
+        try:
+            return self._exposure.perform(operation, *operands)
+        finally:
+            if entry is not None:
+                lines[path] = entry
 
     def take_notes(self, notes: Any) -> None:
         try:
@@ -82,7 +93,20 @@ class TestLink(Link):
             # Out of a function in map() or filter(), it would end the test's loop early.
             self.doubt("the solution raised StopIteration outside an iterator")
             return RuntimeError("the solution raised StopIteration")
-        return error
+        return self._original(error)
+
+    def withheld(self, error: AssertionError) -> AssertionError:
+        """The solution could have the real one quoted, by passing it where it causes an error."""
+        blank = AssertionError()
+        self._withheld[id(blank)] = blank, self._original(error)
+        return blank
+
+    def _original(self, error: Any) -> Any:
+        return self._withheld[id(error)][1] if id(error) in self._withheld else error
+
+    def has_withheld_other_than(self, error: BaseException) -> bool:
+        originals = [original for _, original in self._withheld.values()]
+        return bool(originals) and not any(each is error for each in originals)
 
     def is_from_solution(self, error: object) -> bool:
         entry = self.table.by_id.get(id(error))
