@@ -203,6 +203,30 @@ def test_an_exception_made_in_the_tests_process_is_still_the_solutions(verdicts,
     assert verdicts(code.replace("ERROR", error), case)[0] in ("runtime_error", "unsupported")
 
 
+@pytest.mark.parametrize(
+    ("code", "test"),
+    [
+        ("def f(): return ['-h']", "import argparse\nargparse.ArgumentParser().parse_args(f())"),
+        ("Full = SystemExit", "try: raise Full()\nexcept ValueError: pass"),
+    ],
+    ids=["a library", "a class"],
+)
+def test_an_exit_that_the_solution_brings_about_is_no_pass(verdicts, code, test):
+    assert verdicts(code, {"test": f"{test}\nassert False"}) == ["unsupported"]
+
+
+@pytest.mark.parametrize("ending", ["exit()", "import sys; sys.exit(0)", "raise SystemExit"])
+def test_the_tests_own_exit_is_a_pass(verdicts, ending):
+    assert verdicts("one = 1", {"test": f"assert one == 1\n{ending}"}) == ["accepted"]
+
+
+def test_the_solution_cannot_have_the_case_blamed(verdicts):
+    code = "import os\nos.remove('data')\ndef f(): return 'expected'"
+    reading = {"setup": "open('data').close()", "test": "assert f()"}
+    importing = {"test": "import importlib\nexpected = importlib.import_module(f())"}
+    assert verdicts(code, reading, importing, files={"data": ""}) == ["unsupported"] * 2
+
+
 def test_honest_annotations_formats_and_log_calls_still_pass(verdicts):
     code = """
 class Add:

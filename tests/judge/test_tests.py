@@ -247,6 +247,11 @@ UNSUPPORTED = {
         "def check(): assert False, 'why'\nassert f(check) == 'why'",
         "crosses as a blank",
     ),
+    "a test under its decorator": (
+        "import functools\ndef logged(g): return functools.wraps(g)(lambda: g())",
+        "def test_a(): pass\n@logged\ndef test_b(): pass",
+        "whether test_b runs",
+    ),
     "a subclass": (
         "class Base: pass",
         "class Mine(Base): pass\nassert Mine()",

@@ -6,7 +6,9 @@ import ast
 import builtins
 import re
 import sys
+from _sitebuiltins import Quitter
 from importlib import import_module
+from opcode import opmap
 from os.path import exists, join
 from types import ModuleType
 from typing import Any
@@ -31,6 +33,8 @@ _WORDS_OF_TOPICS = {
     "logs": ("logging", "Logs", "caplog"),
     "figures": ("plt", "pyplot"),
 }
+_EXIT = Quitter.__call__.__code__
+_RAISES = opmap["RAISE_VARARGS"]
 _ENDED = "The solution ended before the test."
 # Signs that the test counts on state that each process has for itself.
 _UNSHARED = (
@@ -96,7 +100,8 @@ class _IsolatedRun(tests.Run):
         self.namespace["__builtins__"] = own_builtins
         try:
             if fault := case_setup.run(self._setup, self.namespace, rewriting.parse_helper):
-                return "fault", f"its setup failed: {fault}", []
+                # It has worked once, so the solution may have changed a file that it needs.
+                link.refuse(f"the setup failed when it ran again, after the solution: {fault}")
             self._from_setup = dict(self.namespace)
             link.setup_classes = classes.classes_defined_in(self.namespace)
             self.namespace["__getattr__"] = self._names.attribute
@@ -131,6 +136,22 @@ class _IsolatedRun(tests.Run):
         is_error = issubclass(type(value), BaseException)
         return classes.is_stand_in(value) or (is_error and self._link.is_from_solution(value))
 
+    def check_exit(self, ending: SystemExit) -> None:
+        trace = last = ending.__traceback__
+        while trace is not None:
+            if trace.tb_frame.f_code is not _EXIT:
+                last = trace
+            trace = trace.tb_next
+        assert last is not None
+        code = last.tb_frame.f_code
+        # In `raise Full()`, the class may be the solution's choice.
+        is_unnamed = code.co_code[last.tb_lasti] == _RAISES and "SystemExit" not in code.co_names
+        if is_unnamed or not self._link.is_test_frame(last.tb_frame):
+            self._link.refuse("the test was ended by an exit that the solution may have caused")
+
+    def check_replaced(self, name: str) -> None:
+        self._link.refuse(f"the solution's decorator would decide whether {name} runs")
+
     def failure(self, error: BaseException) -> tuple[str, str]:
         link = self._link
         if self.is_over():
@@ -141,19 +162,21 @@ class _IsolatedRun(tests.Run):
             if link.is_from_solution(error):
                 trace = link.request("traceback", error)
                 verdict, message = "runtime_error", f"{message}\nIn the solution:\n{trace}"
-            cause = self._doubt(error)
+            cause = self._doubt(error, verdict)
         except (*CARRIED_ERRORS, Ended, Unsupported):
             return "runtime_error", f"It failed with {type(error).__name__}."
         if cause is None:
             return verdict, message
         return "unsupported", f"{_sentence(cause)} That may be why it failed:\n{message}"
 
-    def _doubt(self, error: BaseException) -> str | None:
+    def _doubt(self, error: BaseException, verdict: str) -> str | None:
         link = self._link
         if type(error) is ModuleNotFoundError and not link.is_from_solution(error):
             stem = join(startup.workspace, str(error.name).partition(".")[0])
             if exists(stem) or exists(f"{stem}.py"):
                 return f"the test imports {error.name} from a folder that the solution can write to"
+            if verdict != "fault":  # The solution may have chosen the name.
+                return f"the test needs the module {error.name!s:.80}, which is missing"
         if unshared := re.search(_UNSHARED, self.source):
             return f"the test uses {unshared[0]}, which does not reach the solution's process"
         if link.has_withheld_other_than(error):

@@ -79,10 +79,16 @@ class Run:
         """Whether it is known to be the solution's."""
         return False
 
+    def check_exit(self, ending: SystemExit) -> None:
+        """The top level has ended with this, and no error code."""
+
+    def check_replaced(self, name: str) -> None:
+        """The test defined `name` as one of its tests, and it now holds the solution's object."""
+
     def failure(self, error: BaseException) -> tuple[str, str]:
         if isinstance(error, ModuleNotFoundError) and not self.is_foreign(error):
             package = str(error.name).partition(".")[0]
-            if package in self.source or not self.is_isolated:
+            if not self.is_isolated or package in _imported_packages(self._tree):
                 return "fault", f"{type(error).__name__}: {error}"
         text = errors.describe(error, None)[1]
         if isinstance(error, MemoryError):
@@ -126,10 +132,14 @@ class Run:
                 raise
             if ending.code:
                 raise AssertionError(f"the test exited with {ending.code!r}") from None
+            self.check_exit(ending)
 
     def _run_collected(self, own: dict[str, Any], outline: _Outline) -> bool:
         """Whether anything was tested. Raises the first failure."""
         may_check = outline.may_check(own)
+        for name in outline.defined_tests - outline.used:
+            if self.is_foreign(own.get(name)):
+                self.check_replaced(name)
         own = {
             name: each
             for name, each in own.items()
@@ -168,6 +178,7 @@ class _Outline:
         nodes = [node for statement in statements for node in ast.walk(statement)]
         self.used = {node.id for node in nodes if isinstance(node, ast.Name)}
         self._defined = {each.name for each in tree.body if isinstance(each, _DEFINITIONS)}
+        self.defined_tests = {name for name in self._defined if name[:4] in ("test", "Test")}
         self._kinds = set(map(type, nodes))
         imports = [node for node in nodes if isinstance(node, ast.ImportFrom | ast.alias)]
         names = (getattr(node, field, None) for node in imports for field in ("module", "name"))
@@ -178,6 +189,13 @@ class _Outline:
         reaches_solution = bool(self.used & self._defined or unknown) or self._imports_solution
         has_check = not self._kinds.isdisjoint((ast.Assert, ast.Raise))
         return has_check or (reaches_solution and ast.Call in self._kinds)
+
+
+def _imported_packages(tree: ast.Module | None) -> set[str]:
+    nodes = list(ast.walk(tree)) if tree else []
+    names = [each.name for node in nodes if type(node) is ast.Import for each in node.names]
+    names += [node.module or "" for node in nodes if type(node) is ast.ImportFrom]
+    return {name.partition(".")[0] for name in names}
 
 
 def _replace_main(runner: Any) -> None:
