@@ -92,6 +92,7 @@ class Evaluation:
             "exec": self._execute,
         }
         when_imported("timeit", self._follow_timer)
+        when_imported("string", self._follow_formatter)
 
     @cached_property
     def _literals(self) -> set[str]:
@@ -178,6 +179,15 @@ class Evaluation:
             original(timer, *args, **kwargs)
 
         timeit.Timer.__init__ = start
+
+    def _follow_formatter(self, string: Any) -> None:
+        original = string.Formatter.vformat
+
+        @wraps(original)
+        def fill(formatter: object, format_string: str, args: object, kwargs: object) -> object:
+            return original(formatter, self.checked_format(format_string), args, kwargs)
+
+        string.Formatter.vformat = fill
 
     def checked_format(self, value: Any) -> object:
         """`value` is about to have its `format` or `format_map` called."""

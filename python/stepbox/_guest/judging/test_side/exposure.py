@@ -20,9 +20,9 @@ from stepbox._guest.judging.crossing.operations import OPERATIONS
 from stepbox._guest.judging.crossing.side import Side
 from stepbox._guest.judging.crossing.stand_ins import SPECIAL_METHODS
 
+_FILE_WRAPPER = ("tempfile", "_TemporaryFileWrapper")
 # Their public methods only move data.
 _USABLE_CLASSES = (
-    ("tempfile", "_TemporaryFileWrapper"),
     ("tempfile", "SpooledTemporaryFile"),
     ("tempfile", "TemporaryDirectory"),
     ("random", "Random"),
@@ -78,6 +78,8 @@ def _is_mock(value: object) -> bool:
 
 def _is_usable(value: object) -> bool:
     kind = type(value)
+    if _is_a(kind, _FILE_WRAPPER):  # It has the attributes of whatever it wraps.
+        return (file := vars(value).get("file")) is None or _is_usable(file)
     return issubclass(kind, _IOBase) or any(_is_a(kind, each) for each in _USABLE_CLASSES)
 
 
@@ -179,6 +181,8 @@ class Exposure:
                 f"the test's {kind}, which isolation does not allow"
             )
         result = OPERATIONS[operation](target, *operands)
+        if operation == "getattr" and name in ("throw", "athrow") and _is_iterator(target):
+            return result if self._is_own(target) else partial(self._throw, result)
         if operation == "getattr" and not self._is_own(target) and _is_usable(target):
             is_method = getattr(result, "__self__", None) is target or hasattr(
                 result, "__wrapped__"
@@ -186,6 +190,13 @@ class Exposure:
             if not (is_method or type(result) in classes.SCALARS or _is_usable(result)):
                 self._side.refuse(f"the solution read {name} of the test's {type(target).__name__}")
         return result
+
+    def _throw(self, throw: Any, kind: object, value: object = None, trace: None = None) -> object:
+        """Given arguments, it would build any library's exception from them, in this process."""
+        is_built_in = type(kind) is type and classes.is_built_in_error(kind)
+        if not (value is None or is_built_in or type(value) is kind):
+            self._side.refuse("the solution had the test's generator build an exception")
+        return throw(kind) if value is None else throw(kind, value)
 
     def _allows(self, operation: str, target: Any, name: str, values: tuple[Any, ...]) -> bool:
         if _is_closed(target):
@@ -216,6 +227,8 @@ class Exposure:
                 self._side.doubt("a file's descriptor means nothing in the other process")
                 raise AttributeError("the test's file has no descriptor in this process")
             return True
+        if owner is None and name not in getattr(target, "__dict__", ()):
+            owner = defining_class(type(target), "__getattr__")
         is_open = self._is_own(target) or issubclass(type(target), BaseException)
         return is_open and self._is_harmless(owner)
 
@@ -223,7 +236,9 @@ class Exposure:
         """The child of a mock that wraps an object calls that object's attribute, here."""
         state = vars(mock)
         real = state.get("_mock_wraps")
-        if real is None or name in state or name in state["_mock_children"] or is_dunder(name):
+        if real is None or name in state or name in state["_mock_children"]:
+            return True
+        if is_dunder(name) and state["_mock_methods"] is None:  # With no spec, it has none.
             return True
         if issubclass(type(real), types.ModuleType):
             is_module = issubclass(type(vars(real).get(name)), types.ModuleType)

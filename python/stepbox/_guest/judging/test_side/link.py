@@ -66,6 +66,7 @@ class TestLink(Link):
         try:
             return self._exposure.perform(operation, *operands)
         finally:
+            lines.pop(path, None)
             if entry is not None:
                 lines[path] = entry
 

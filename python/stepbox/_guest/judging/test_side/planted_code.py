@@ -118,8 +118,8 @@ class Loading:
     def _is_writable(self, path: str) -> bool:
         if path.startswith(self._libraries) and ".." not in path:
             return path.startswith(self._writable)
-        # Both, since the solution can swap a link at any moment.
-        places = (abspath(path), realpath(path))
+        # The solution can swap a link at any moment, and the test may have patched `os.path`.
+        places = (path, abspath(path), realpath(path))
         return any(f"{each}/".startswith(self._writable) for each in places)
 
     def _unpickle(self, frame: FrameType, module: str, name: str) -> None:
