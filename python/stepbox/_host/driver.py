@@ -251,6 +251,8 @@ class Driver:
         result, encoded, converter = outcome.result, outcome.value, self.converter
         if result.files and self.dialect and self.dialect.notebook:
             result = result._replace(_names_files=True)
+        if result.stderr or result.outputs:
+            result = result._replace(_output_limit=limits.output)
         answers = self.toolbox.take_answers()
         if result.is_final_answer and answers:
             return result._replace(value=answers[0])

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from stepbox._model.outputs import OutputNote
 
 _MOST_FILES_NAMED = 20
+# More than the marker in a stream that the engine has cut, which is not to be cut again for that.
+_SLACK = 1000
 
 
 def in_order(stdout: str, notes: Sequence[OutputNote]) -> Iterator[str | int]:
@@ -33,6 +35,23 @@ def with_displayed(stdout: str, notes: Sequence[OutputNote]) -> str:
             is_in_line = bool(parts) and not parts[-1].endswith("\n")
             parts.append("\n" * is_in_line + note.text.removesuffix("\n") + "\n")
     return "".join(parts)
+
+
+def within(limit: int | None, first: str, second: str) -> list[str]:
+    """Two texts that share `limit` characters. Each may have half, and what the other leaves."""
+    if limit is None or len(first) + len(second) <= limit + _SLACK:
+        return [first, second]
+    return [
+        _cut(text, max(limit // 2, limit - len(other)))
+        for text, other in ((first, second), (second, first))
+    ]
+
+
+def _cut(text: str, room: int) -> str:
+    if len(text) <= room:
+        return text
+    head, tail = text[: room - room // 2], text[len(text) - room // 2 :]
+    return f"{head}\n[... cut here: a step shows {room:,} characters of this ...]\n{tail}"
 
 
 def last_value_text(notes: Sequence[OutputNote]) -> str:

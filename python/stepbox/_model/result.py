@@ -199,6 +199,8 @@ class Result(Frozen):
     _coded_warnings: Sequence[tuple[str, str, str | None]] = ()
     """The text, the code and the limit of each warning that the engine gave."""
     _names_files = False
+    _output_limit: int | None = None
+    """What the streams and the displayed texts share in `str(result)`."""
 
     def __init__(
         self,
@@ -300,10 +302,11 @@ class Result(Frozen):
 
     def __str__(self) -> str:
         from stepbox._model.folding import fold
-        from stepbox._model.model_text import count_images, last_value_text, with_displayed
+        from stepbox._model.model_text import count_images, last_value_text, with_displayed, within
 
         notes = self._output_notes
-        parts = [fold(with_displayed(self.stdout, notes)), fold(self.stderr)]
+        printed = fold(with_displayed(self.stdout, notes)), fold(self.stderr)
+        parts = within(self._output_limit, *printed)
         if self.is_final_answer:
             answer = self._printed
             # A table's first line must stay above its columns.
