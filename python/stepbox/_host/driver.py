@@ -161,8 +161,20 @@ class Driver:
         return self.answer_of(outcome, self.limits)
 
     def set_tools(self, tools: dict[str, Callable[..., Any]]) -> None:
+        if paths := self.toolbox.new_private_paths(tools):
+            self._require_closed(paths)
         self.ask(SetToolsRequest(self.toolbox.describe(tools)))
         self.toolbox.replace(tools)
+
+    def _require_closed(self, paths: list[str]) -> None:
+        if self.policy is None or self.policy.confinement == "off":
+            return
+        function = "stepbox._guest.tools.namespaces.first_readable"
+        if (path := self.call(function, (paths,), self.limits, "query", function)) in paths:
+            raise ValueError(
+                f"the code could read {path}, which is for the host alone. Keep it outside the "
+                "workspace and the folders that the policy opens."
+            )
 
     def call(
         self, function: str, arguments: tuple[object, ...], limits: Limits, effect: Effect, key: str

@@ -32,6 +32,8 @@ from stepbox._host.tools.calls import around_calls as around_calls
 from stepbox._host.tools.coroutines import is_async as is_async
 from stepbox._host.tools.describing import field_types as field_types
 from stepbox._host.tools.describing import read_tool as read_tool
+from stepbox._host.tools.namespaces import Help as Help
+from stepbox._host.tools.namespaces import Namespace as Namespace
 from stepbox._host.tools.queries import QueryingEngine
 from stepbox._host.turns import Turn as Turn
 from stepbox._host.turns import Turns as Turns
@@ -45,8 +47,11 @@ from stepbox._model.model_text import with_displayed
 from stepbox._model.policy import Policy, require_policy
 from stepbox._model.policy import names as names
 from stepbox._model.result import Result
+from stepbox._values.attachment import File as File
 from stepbox._values.model_pictures import MAX_SIDE as MAX_SIDE
 from stepbox._values.preview import preview as preview
+from stepbox._values.shapes import distinct_names as distinct_names
+from stepbox._values.shapes import shape_of as shape_of
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import Effect

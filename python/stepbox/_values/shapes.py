@@ -42,3 +42,18 @@ def fields_of(value: Any, shape: str) -> dict[str, Any]:
 def computed_fields(model: Any) -> list[str]:
     """Not `model_computed_fields`, which only instances have before pydantic 2.6."""
     return list(model.__pydantic_decorators__.computed_fields)
+
+
+def distinct_names(classes: list[type]) -> dict[type, str]:
+    """What the code and the prompt call each class. A later one of the same name gets a number."""
+    own = {kind.__name__ for kind in classes}
+    names: dict[type, str] = {}
+    used: set[str] = set()
+    for kind in dict.fromkeys(classes):
+        name, count = kind.__name__, 1
+        while name in used or (count > 1 and name in own):
+            count += 1
+            name = f"{kind.__name__}_{count}"
+        names[kind] = name
+        used.add(name)
+    return names

@@ -6,7 +6,8 @@ from typing import Any
 
 from stepbox import Session
 from stepbox._host.extension import check_option_names, effective_policy
-from stepbox.integrations._signatures.functions import Tools, by_name
+from stepbox.integrations._signatures.catalog import searchable
+from stepbox.integrations._signatures.functions import Tools
 from stepbox.integrations.prompt import describe
 
 NamedTools = Mapping[str, Callable[..., Any]]
@@ -27,7 +28,7 @@ class SessionFactory:
     def __init__(self, *, tools: Tools | None = None, pool: Any = None, **options: Any) -> None:
         check_option_names(options)
         self.policy = effective_policy(options.get("policy"), pool)
-        self.tools = by_name(tools)
+        self.tools = searchable(tools, options.get("variables") or ())
         self._pool = pool
         self.options = {**options, "tools": self.tools or None, "policy": self.policy}
 
@@ -44,6 +45,8 @@ class SessionFactory:
         """Raise now for a bad option or a machine without a sandbox, not in an agent's run."""
         self.open().close()
 
-    def describe(self, *, images: bool) -> str:
+    def describe(self, *, images: bool, tools: NamedTools | None = None) -> str:
+        """`tools` are told of in place of the factory's."""
         options = {name: self.options[name] for name in _DESCRIBED if name in self.options}
+        options |= {} if tools is None else {"tools": tools}
         return describe(**options, images=images, final_answer=False)

@@ -8,10 +8,11 @@ from typing import Any, Literal
 from stepbox import Limits, Policy
 from stepbox._host.extension import effective_policy, given_limits
 from stepbox.integrations._observation import Observation, observation
+from stepbox.integrations._signatures.catalog import searchable
 from stepbox.integrations._signatures.functions import Tools, by_name
-from stepbox.integrations._signatures.stubs import functions_section
+from stepbox.integrations._signatures.section import functions_section
 
-__all__ = ["Observation", "describe", "observation"]
+__all__ = ["Observation", "describe", "observation", "searchable"]
 
 
 def describe(

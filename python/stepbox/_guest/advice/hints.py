@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 
 from stepbox._guest import startup
 from stepbox._guest.advice import near_keys, origin, paths, refusals
@@ -47,6 +48,13 @@ def _by_type(error: BaseException, line: str) -> str:
             return _NO_FENCES
         case NameError(name="display"):
             return _NO_DISPLAY
+        case ModuleNotFoundError(name=str(name)) if name in registry.built_in_namespaces:
+            return f"{name} is already defined. Do not import it."
+        case AttributeError() if hidden := _hidden_namespace(error):
+            return (
+                f"The code has bound the name {hidden} to something else than the namespace of "
+                f"functions. `del {hidden}` brings that back."
+            )
         case ModuleNotFoundError(name=str(name)) if "." not in name:
             return _installing()
         case TypeError() if _is_from_awaiting(error):
@@ -55,6 +63,14 @@ def _by_type(error: BaseException, line: str) -> str:
             return _NO_MEMORY
     is_from_library = type(error).__module__ not in ("builtins", "__main__")
     return paths.for_missing(error, line) if isinstance(error, OSError) or is_from_library else ""
+
+
+def _hidden_namespace(error: AttributeError) -> str:
+    variables = vars(sys.modules["__main__"])
+    for name, namespace in registry.built_in_namespaces.items():
+        if variables.get(name, namespace) is error.obj is not namespace:
+            return name
+    return ""
 
 
 def _installing() -> str:

@@ -7,6 +7,7 @@ import builtins
 from stepbox import _worker
 from stepbox._guest.tools.stubs import make_stub
 from stepbox._guest.values.converter import GuestConverter
+from stepbox._values.shapes import distinct_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,11 +20,13 @@ converter = GuestConverter()
 converter.holdings.bind = make_stub
 # What `install` has put in the namespace: tools, and the classes that their signatures name.
 _installed: dict[str, object] = {}
+# The namespaces are built-ins too, so `del time` undoes an `import time` that has hidden one.
+built_in_namespaces: dict[str, object] = {}
 
 
 def install(namespace: dict[str, Any], descriptions: dict[str, Any]) -> None:
     """Replace the tools. A name that the code has since bound to something else is left alone."""
-    tools = {name: make_stub(name, description) for name, description in descriptions.items()}
+    tools = {name: _stub(name, description) for name, description in descriptions.items()}
     has_answer_tool = tools.pop("final_answer", None) is not None
     ending = _through_tool(descriptions["final_answer"]) if has_answer_tool else final_answer
     builtins.__dict__["final_answer"] = ending
@@ -31,12 +34,37 @@ def install(namespace: dict[str, Any], descriptions: dict[str, Any]) -> None:
         if namespace.get(name) is old:
             del namespace[name]
     _installed.clear()
-    for description in descriptions.values():
-        for kind in description.get("classes", ()):
-            if kind.__name__ not in namespace and not hasattr(builtins, kind.__name__):
-                _installed[kind.__name__] = kind
+    while built_in_namespaces:
+        builtins.__dict__.pop(built_in_namespaces.popitem()[0], None)
+    classes = [kind for each in descriptions.values() for kind in each.get("classes", ())]
+    for kind, name in distinct_names(classes).items():
+        if name not in namespace and not hasattr(builtins, name):
+            _installed[name] = kind
     _installed.update(tools)
     namespace.update(_installed)
+    for name, description in descriptions.items():
+        if description.get("form") == "namespace" and not hasattr(builtins, name):
+            builtins.__dict__[name] = built_in_namespaces[name] = tools[name]
+
+
+def _stub(name: str, description: dict[str, Any]) -> object:
+    if (form := description.get("form")) is None:
+        return make_stub(name, description)
+    from stepbox._guest.tools import namespaces
+
+    if form == "namespace":
+        return namespaces.Namespace(name)
+    text_for = make_stub(name, description)
+
+    def help(thing: object = "") -> None:
+        """Prints all that is known of a function or a namespace, or of any other object."""
+        is_general = type(thing) is str and not thing
+        if (known := "" if is_general else namespaces.name_of(thing, _installed)) is None:
+            return builtins.help(thing)
+        print(text_for(known))
+
+    help.__name__ = help.__qualname__ = name
+    return help
 
 
 def is_tool(name: object) -> bool:

@@ -40,7 +40,7 @@ def _annotation(text: str) -> object:
     return found if found is None or isinstance(found, type) else _Text(text)
 
 
-def _signature(description: dict[str, Any]) -> inspect.Signature:
+def signature_of(description: dict[str, Any]) -> inspect.Signature:
     from inspect import Parameter, Signature
 
     parameters = [
@@ -65,6 +65,14 @@ def _blocking(name: str) -> Callable[..., Any]:
     return tool
 
 
+def awaitable_call(name: str, args: tuple[Any, ...], kwargs: dict[str, Any], held: object) -> Any:
+    from stepbox._guest.tools.async_calls import call
+
+    coroutine: Any = call(name, args, kwargs, held)
+    coroutine.__qualname__ = name  # For the warning if it is never awaited.
+    return coroutine
+
+
 def _general(name: str, is_async: bool, receiver: Handle | None) -> Callable[..., Any]:
     def tool(*args: Any, **kwargs: Any) -> Any:
         if receiver is not None:
@@ -73,11 +81,7 @@ def _general(name: str, is_async: bool, receiver: Handle | None) -> Callable[...
             from stepbox._guest.tools.call_sites import is_awaited
 
             if is_awaited(sys._getframe().f_back):
-                from stepbox._guest.tools.async_calls import call
-
-                coroutine: Any = call(name, args, kwargs, receiver)
-                coroutine.__qualname__ = name  # For the warning if it is never awaited.
-                return coroutine
+                return awaitable_call(name, args, kwargs, receiver)
         return call_and_answer(name, args, kwargs)
 
     return tool
@@ -94,7 +98,7 @@ def make_stub(
     tool.__doc__ = description["doc"]
     tool.__annotations__ = {}
     if "parameters" in description:
-        signature = tool.__signature__ = _signature(description)
+        signature = tool.__signature__ = signature_of(description)
         annotations = {name: each.annotation for name, each in signature.parameters.items()}
         annotations["return"] = signature.return_annotation
         tool.__annotations__ = {

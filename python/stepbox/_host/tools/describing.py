@@ -11,13 +11,18 @@ from types import GenericAlias
 from typing import Any, TypeGuard
 
 from stepbox._host.tools.coroutines import is_async
+from stepbox._host.tools.namespaces import Help, Namespace
 from stepbox._values.shapes import shape_of
+
+Naming = Callable[[type], str]
 
 _MAX_DEFAULT_LENGTH = 80
 _SECRET = re.compile("key|token|secret|passw|auth|credential|cookie|dsn", re.IGNORECASE)
 _FORWARD_REFERENCE = re.compile(r"ForwardRef\('([^']*)'[^()]*\)")
+_STRING = r"""(?P<string>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+_NAME_OR_STRING = re.compile(rf"{_STRING}|(?<![.\w])\w+")
 _PART_OF_A_TYPE = re.compile(
-    r"""(?P<string>'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")"""
+    rf"{_STRING}"
     r"|<(?P<member>\w+\.\w+): .*?>"
     r"|(?:(?:[^\W\d]\w*|<locals>)\.)+"  # The module in front of a name.
     r"|(?P<none>\bNone)Type\b"
@@ -177,17 +182,53 @@ def _collect_classes(annotation: Any, owner: Any, found: dict[int, Any]) -> None
         _collect_classes(part, owner, found)
 
 
-def field_types(kind: type) -> dict[str, str] | None:
+def _classes_in(annotation: Any, owner: Any) -> Iterator[type]:
+    """The classes that an annotation itself names, in the order of its text."""
+    text = getattr(annotation, "__forward_arg__", annotation)
+    if isinstance(text, str):
+        yield from filter(_is_class, _named_in(text, owner))
+    elif isinstance(getattr(annotation, "__args__", None), tuple):
+        origin = (
+            None if hasattr(annotation, "__metadata__") else getattr(annotation, "__origin__", None)
+        )
+        for part in (origin, *annotation.__args__):
+            yield from _classes_in(part, owner)
+    elif _is_class(annotation):
+        yield annotation
+    elif shape_of(type(annotation)) == "enum":
+        yield type(annotation)
+
+
+def _text_with_names(annotation: object, owner: Any, name_of: Naming | None) -> str | None:
+    text = _annotation_text(annotation)
+    if text is None or name_of is None:
+        return text
+    coming: dict[str, list[str]] = {}
+    for kind in _classes_in(annotation, owner):
+        coming.setdefault(kind.__name__, []).append(name_of(kind))
+
+    def rename(part: re.Match[str]) -> str:
+        names = coming.get(part[0], [part[0]])
+        return names.pop(0) if len(names) > 1 else names[0]
+
+    return _NAME_OR_STRING.sub(rename, text)
+
+
+def field_types(kind: type, name_of: Naming | None = None) -> dict[str, str] | None:
     """The type of each field of a model, dataclass, named tuple or TypedDict, as text."""
     if (fields := _fields(kind)) is None:
         return None
-    return {name: str(_annotation_text(_resolved(each, kind))) for name, each in fields.items()}
+    return {
+        name: str(_text_with_names(_resolved(each, kind), kind, name_of))
+        for name, each in fields.items()
+    }
 
 
-def read_tool(tool: Callable[..., Any]) -> dict[str, Any]:
+def read_tool(tool: Callable[..., Any], name_of: Naming | None = None) -> dict[str, Any]:
     """`doc` and `is_async`, and if there is a signature, `parameters`, `returns` and `classes`.
 
     Each parameter is its name, its kind, and the texts of its default and annotation, or None.
+    In those texts, `name_of` says what each class is called.
     """
     owner = _innermost(tool)
     description: dict[str, Any] = {"doc": _doc(tool), "is_async": is_async(tool) or is_async(owner)}
@@ -198,7 +239,7 @@ def read_tool(tool: Callable[..., Any]) -> dict[str, Any]:
     def text_of(annotation: object) -> str | None:
         annotation = _resolved(annotation, owner)
         _collect_classes(annotation, owner, found)
-        return _annotation_text(annotation)
+        return _text_with_names(annotation, owner, name_of)
 
     bound = _bound_keywords(tool)
     description["parameters"] = [
@@ -212,7 +253,21 @@ def read_tool(tool: Callable[..., Any]) -> dict[str, Any]:
 
 def describe(tool: Callable[..., Any]) -> dict[str, object]:
     """What stepbox._guest.stubs makes a function from. Its classes are those that can be sent."""
+    if isinstance(tool, Namespace):
+        return {"doc": None, "is_async": False, "form": "namespace"}
     description = read_tool(tool)
+    if isinstance(tool, Help):
+        description["form"] = "help"
     if "classes" in description:
         description["classes"] = [kind for kind in description["classes"] if shape_of(kind)]
     return description
+
+
+async def describe_member(namespace: Namespace, name: str | None) -> object:
+    """For `inspect` in the code. Without a name it gives the members' names, for `dir`."""
+    members = await namespace.members()
+    if name is None:
+        return list(members)
+    if name not in members:
+        raise AttributeError(f"there is no function {name[:100]!r}")
+    return describe(members[name])

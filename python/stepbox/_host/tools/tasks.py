@@ -40,8 +40,13 @@ def _background_loop(depth: int) -> asyncio.AbstractEventLoop:
 class _Call:
     """One task. Only `start` and `abandon` are for other threads than its loop's."""
 
-    def __init__(self, timeout: float | None, calls: set[_Call]) -> None:
-        self._loop = awaiting_loop.get() or _background_loop(_depth.get())
+    def __init__(
+        self,
+        timeout: float | None,
+        calls: set[_Call],
+        loop: asyncio.AbstractEventLoop | None = None,
+    ) -> None:
+        self._loop = loop or awaiting_loop.get() or _background_loop(_depth.get())
         self._timeout = timeout
         self._calls = calls
         self._task: asyncio.Task[Any] | None = None
@@ -97,12 +102,13 @@ class Tasks:
         work: Callable[[Callable[[], bool]], Awaitable[Any]],
         deliver: Callable[[Any], None],
         timeout: float | None,
+        loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
         def on_done(outcome: Future[Any]) -> None:
             if not outcome.cancelled() and outcome.exception() is None:
                 deliver(outcome.result())
 
-        _Call(timeout, self._calls).start(work).add_done_callback(on_done)
+        _Call(timeout, self._calls, loop).start(work).add_done_callback(on_done)
 
     def wait_for(self, awaitable: Awaitable[Any], timeout: float | None) -> Any:
         try:

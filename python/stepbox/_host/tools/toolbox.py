@@ -10,10 +10,12 @@ from stepbox._host.observe.watch import watch_call
 from stepbox._host.tools.calls import Making
 from stepbox._host.tools.coroutines import is_async
 from stepbox._host.tools.journal import Journal
+from stepbox._host.tools.namespaces import Namespace
 from stepbox._model.saving import Pause
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
     from collections.abc import Awaitable, Callable
     from typing import Any, TypeAlias
 
@@ -171,13 +173,22 @@ class Toolbox:
         name = request.name
         try:
             args, kwargs = self._arguments(request, limits)
+            loop = None
             if (target := self._targets.get(name)) is None:
-                target, args = self._method(name, args[0]), args[1:]
+                if args[0] is None:
+                    member, loop = self._member(name)
+                    target = member, True
+                else:
+                    target = self._method(name, args[0])
+                args = args[1:]
             tool, is_coroutine = target
             if is_coroutine:
                 work = self._async_work(request, call, limits, tool, args, kwargs)
                 self._elsewhere().tasks().start(
-                    work, lambda answer: self._reply(request.ticket, answer), limits.tool_timeout
+                    work,
+                    lambda answer: self._reply(request.ticket, answer),
+                    limits.tool_timeout,
+                    loop,
                 )
                 return None
             with watch_call(name, args, kwargs) as watch, Making(call, tool) as function:
@@ -216,6 +227,29 @@ class Toolbox:
             raise ValueError("the call is malformed")
         self._handles.release(call[2])
         return call[0], call[1]
+
+    def _member(self, name: str) -> tuple[Callable[..., Any], AbstractEventLoop]:
+        """A namespace's function, and the loop that it runs on."""
+        first, _, member = name.partition(".")
+        if not isinstance(namespace := self.tools.get(first), Namespace):
+            raise NameError(f"the session has no namespace {first!r}")
+        if member != "__describe__":
+            return namespace.member(member), namespace.loop
+        from functools import partial
+
+        from stepbox._host.tools.describing import describe_member
+
+        return partial(describe_member, namespace), namespace.loop
+
+    def new_private_paths(self, tools: dict[str, Callable[..., Any]]) -> list[str]:
+        """Those of the namespaces among `tools` that the session does not have yet."""
+        paths = {
+            path
+            for name, tool in tools.items()
+            if isinstance(tool, Namespace) and self.tools.get(name) is not tool
+            for path in tool.private_paths
+        }
+        return sorted(paths)
 
     def _method(self, name: str, number: object) -> tuple[Callable[..., Any], bool]:
         exposed = self._handles.get(number)

@@ -22,9 +22,9 @@ from stepbox.integrations._conversations.conversation import Unavailable
 from stepbox.integrations._conversations.nested_calls import StillWaiting
 from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, MAX_SESSIONS
 from stepbox.integrations._session_factory import CODE_SCHEMA
+from stepbox.integrations._signatures.catalog import searchable
 from stepbox.integrations._signatures.functions import python_names
 from stepbox.integrations._signatures.json_schemas import SchemaReader
-from stepbox.integrations._signatures.stubs import functions_section
 from stepbox.integrations.pydantic_ai._calls import PydanticCalls, can_defer, function_for
 from stepbox.integrations.pydantic_ai._questions import original_arguments
 
@@ -80,8 +80,8 @@ class CodeMode(CodeTool, AbstractCapability[Any]):
         )
         self._name = name
         self._direct = frozenset([direct] if isinstance(direct, str) else direct)
-        own_tools, variables = self._conversations.factory.tools, options.get("variables") or ()
-        self._taken = {"final_answer", *own_tools, *variables}
+        self._images, self._variables = images, options.get("variables") or ()
+        self._taken = {"final_answer", *self._conversations.factory.tools, *self._variables}
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -148,8 +148,11 @@ class _Folded(WrapperToolset[Any]):
         functions = {
             names[name]: function_for(names[name], tool, reader) for name, tool in folded.items()
         }
-        parts = [mode._conversations.description, functions_section(functions)]
-        description = "\n\n".join(filter(None, [*parts, _IF_DENIED * can_defer(ctx)]))
+        factory = mode._conversations.factory
+        functions = searchable(factory.tools | functions, mode._variables)
+        # Of MCP servers, this waits a moment for those that are starting.
+        text = await asyncio.to_thread(factory.describe, images=mode._images, tools=functions)
+        description = "\n\n".join(filter(None, [text, _IF_DENIED * can_defer(ctx)]))
         definition = ToolDefinition(
             name=mode._name,
             description=description.rstrip(),
