@@ -12,6 +12,7 @@ import stepbox
 from bench import (
     batch,
     checkpoints,
+    code_mode,
     computing,
     data,
     files,
@@ -39,6 +40,7 @@ GROUPS = {
         steps.steps,
         steps.pauses,
         steps.tools,
+        code_mode.code_mode,
         sessions.sessions,
         sessions.preloaded,
         sessions.cold,

@@ -15,6 +15,7 @@ if sys.version_info < (3, 11):  # Which these packages do not support.
     collect_ignore_glob = [
         f"*/test_{name}.py" for name in ("langchain", "mcp", "pydantic_ai", "ray")
     ]
+    collect_ignore_glob.append("*/code_mode/*")
 
 
 @pytest.fixture

@@ -39,7 +39,7 @@ def run_page(page, folder):
 
 @each([page for page in PAGES if python_blocks(page, runnable=True)])
 def test_a_pages_python_runs_in_order(page, tmp_path):
-    if sys.version_info < (3, 11) and page.name in ("frameworks.md", "mcp.md"):
+    if sys.version_info < (3, 11) and page.name in ("code-mode.md", "frameworks.md", "mcp.md"):
         not_applicable("these frameworks need Python 3.11")
     ran = run_page(page, tmp_path)
     assert ran.returncode == 0, ran.stderr

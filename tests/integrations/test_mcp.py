@@ -5,10 +5,14 @@ from pathlib import Path
 
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.client._memory import InMemoryTransport
+from mcp.shared.message import SessionMessage
+from mcp.types import jsonrpc_message_adapter
+from mcp.types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from integrations import agent_steps as steps
 from processes import eventually
-from stepbox import Policy
+from stepbox import Limits, Pause, Policy, current_call
 from stepbox.integrations.mcp import create_server
 
 
@@ -196,3 +200,82 @@ def test_a_bad_option_is_refused_before_any_call(options):
 def test_the_example(capfd):
     steps.run_example("mcp_client.py")
     assert capfd.readouterr().out.split()[-1] == "243"
+
+
+@pytest.mark.parametrize("absent", ["", "null", "None", "undefined"])
+def test_an_argument_that_is_absent_may_be_spelt_as_text(absent):
+    async def conversation(caller, _):
+        arguments = {"code": "6 * 7", "session": absent, "files": absent}
+        return await caller.client.call_tool("run_code", arguments)
+
+    assert converse(conversation).structured_content["text"] == "42"
+
+
+def test_the_streams_and_the_displays_share_the_stated_limit():
+    code = """
+import sys
+for n in range(3000):
+    print("out", n)
+    print("err", n, file=sys.stderr)
+for n in range(8):
+    display(f"shown {n} " * 200)
+1 / 0
+"""
+    text = converse(lambda caller, _: caller.read(code), limits=Limits(output=10_000))
+    assert 10_000 < len(text) < 11_000 and text.count("cut here") == 2
+    for kept in ("out 0\n", "err 0\n", "err 2999\n", "ZeroDivisionError"):
+        assert kept in text
+
+
+@pytest.mark.parametrize("version", HANDSHAKE_PROTOCOL_VERSIONS)
+def test_a_client_gets_only_what_its_version_has(version):
+    """The SDK's client always offers its newest version, so this one is written out."""
+    told = asyncio.Event()
+
+    async def slow():
+        await told.wait()
+        if not current_call().is_resumed:
+            raise Pause("Sure?")
+
+    async def main():
+        heard = {}
+        async with InMemoryTransport(create_server(tools=[slow])) as (incoming, outgoing):
+
+            async def send(**message):
+                parsed = jsonrpc_message_adapter.validate_python({"jsonrpc": "2.0", **message})
+                await outgoing.send(SessionMessage(parsed))
+
+            async def request(method, **params):
+                await send(id=method, method=method, params=params)
+                async for each in incoming:
+                    message = each.message.model_dump(by_alias=True, exclude_unset=True)
+                    if "result" in message:
+                        return message["result"]
+                    heard[message["method"]] = message["params"]
+                    told.set()
+                    if "id" in message:
+                        await send(id=message["id"], result={"action": "accept"})
+
+            about = {
+                "capabilities": {"elicitation": {}},
+                "clientInfo": {"name": "a", "version": "1"},
+            }
+            await request("initialize", protocolVersion=version, **about)
+            await send(method="notifications/initialized")
+            tools = (await request("tools/list"))["tools"]
+            arguments = {"code": "open('out.csv', 'w').close()\nslow()"}
+            call = {"name": "run_code", "arguments": arguments, "_meta": {"progressToken": 1}}
+            return tools, await request("tools/call", **call), heard
+
+    tools, reply, heard = asyncio.run(main())
+    has_hints, has_links = version >= "2025-03-26", version >= "2025-06-18"
+    extras = {key for tool in tools for key in tool} - {"name", "description", "inputSchema"}
+    assert extras == {*["annotations"] * has_hints, *["title"] * has_links}
+    assert ("message" in heard["notifications/progress"]) == has_hints
+    assert ("structuredContent" in reply) == has_links == (not reply["isError"])
+    assert set(heard.get("elicitation/create", ())) - {"_meta"} == (
+        {"message", "requestedSchema"} if has_links else set()
+    )
+    kinds = {part["type"] for part in reply["content"]}
+    assert kinds == {"text", *["resource_link"] * has_links}
+    assert "out.csv" in reply["content"][0]["text"]

@@ -10,6 +10,7 @@ from stepbox._cli.options import (
     listed,
     single_session_options,
 )
+from stepbox._cli.servers import add_server_arguments, needing_the_sdk, servers_from
 from stepbox._cli.terminal import Exit
 
 
@@ -22,20 +23,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--store", metavar="FOLDER", help="save sessions here, so that they outlast the server"
     )
+    add_server_arguments(parser)
     add_single_session_arguments(parser, images=False, notebook=True)
 
 
 def main(arguments: argparse.Namespace) -> int:
     options = single_session_options(arguments)
-    try:
+    with needing_the_sdk():
         from stepbox.integrations.mcp import create_server
-    except ImportError as missing:
-        if (missing.name or "").partition(".")[0] not in ("mcp", "pydantic"):
-            raise
-        raise ValueError("this command needs the MCP SDK: pip install mcp") from None
     logging.basicConfig(format="%(message)s")
-    with Pool(policy=options["policy"], preload=listed(arguments.preload) or ()) as pool:
+    with (
+        servers_from(arguments) as servers,
+        Pool(policy=options["policy"], preload=listed(arguments.preload) or ()) as pool,
+    ):
         create_server(
+            tools=servers,
             pool=pool,
             idle_timeout=arguments.idle_timeout,
             max_sessions=arguments.max_sessions,

@@ -6,14 +6,23 @@ import contextlib
 import os
 import secrets
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Annotated, Any
 
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ResourceError, ToolError
-from mcp.types import CallToolResult, ContentBlock, ImageContent, TextContent, ToolAnnotations
-from pydantic import Field
+from mcp.server.request_state import RequestStateSecurity
+from mcp.types import (
+    CallToolResult,
+    ContentBlock,
+    ImageContent,
+    InputRequiredResult,
+    TextContent,
+    Tool,
+    ToolAnnotations,
+)
+from pydantic import BeforeValidator, Field
 
 import stepbox
 from stepbox.integrations._conversations.conversation import Reply, Unavailable
@@ -21,16 +30,32 @@ from stepbox.integrations._conversations.registry import IDLE_TIMEOUT, Conversat
 from stepbox.integrations._session_factory import CODE_ARGUMENT, SessionFactory
 from stepbox.integrations.mcp import _files
 from stepbox.integrations.mcp._progress import reporting_progress, watch_output
+from stepbox.integrations.mcp._questions import AskingCalls
+from stepbox.integrations.mcp._upstream.servers import Servers
+from stepbox.integrations.mcp._versions import fit_to_version
 
-__all__ = ["create_server"]
+__all__ = ["Servers", "create_server"]
+
+# In seconds. A question is good only while its step waits, so this needs to be no tighter.
+_LONGEST_QUESTION = 24 * 3600
+
+
+def _absent_as_none(value: object) -> object:
+    """Some clients send every argument, and as text. No handle or list is spelt like these."""
+    is_absent = isinstance(value, str) and value.lower() in ("", "null", "none", "undefined")
+    return None if is_absent else value
+
 
 _Handle = Annotated[str, Field(description="The handle that run_code returned.")]
 _OptionalHandle = Annotated[
     str | None,
     Field(description="The handle from an earlier call. Leave it out to start a new session."),
+    BeforeValidator(_absent_as_none),
 ]
 _Files = Annotated[
-    list[_files.File] | None, Field(description="Files to write before the code runs.")
+    list[_files.File] | None,
+    Field(description="Files to write before the code runs."),
+    BeforeValidator(_absent_as_none),
 ]
 _INSTRUCTIONS = (
     "Each reply of run_code starts with the handle of its session. Pass that as `session` in later "
@@ -56,20 +81,23 @@ def create_server(
     options["on_output"] = watch_output(options.get("on_output"))
     factory = SessionFactory(notebook=notebook, **options)
     tools = _Tools(Conversations(factory, idle_timeout, max_sessions, store), images)
-    server = MCPServer(
+    expires = idle_timeout and store is None
+    expiry = f" A session expires after {idle_timeout:g} s without a call." if expires else ""
+    server = _Server(
         "stepbox",
         version=stepbox.__version__,
         instructions=_INSTRUCTIONS,
         lifespan=tools.lifespan,
         # With a level, the SDK would configure the logging of the whole program.
         log_level=None,
+        middleware=[fit_to_version],
+        request_state_security=RequestStateSecurity.ephemeral(ttl=_LONGEST_QUESTION),
     )
-    expires = idle_timeout and store is None
-    expiry = f" A session expires after {idle_timeout:g} s without a call." if expires else ""
+    opening = f"Runs Python. {_INSTRUCTIONS}{expiry}"
+    server.describe_code = lambda: f"{opening}\n\n{factory.describe(images=images)}"
     server.add_tool(
         tools.run_code,
         title="Run Python",
-        description=f"Runs Python. {_INSTRUCTIONS}{expiry}\n\n{factory.describe(images=images)}",
         annotations=_annotations(factory),
         structured_output=False,
     )
@@ -82,6 +110,18 @@ def create_server(
         tools.read_file
     )
     return server
+
+
+class _Server(MCPServer[None]):
+    describe_code: Callable[[], str]
+
+    async def list_tools(self) -> list[Tool]:
+        """Other servers' tools come and go, so `run_code` is described anew each time."""
+        tools = await super().list_tools()
+        for tool in tools:
+            if tool.name == "run_code" and not tool.description:
+                tool.description = await asyncio.to_thread(self.describe_code)
+        return tools
 
 
 def _annotations(factory: SessionFactory) -> ToolAnnotations:
@@ -129,14 +169,15 @@ class _Tools:
         code: Annotated[str, Field(description=CODE_ARGUMENT)],
         session: _OptionalHandle = None,
         files: _Files = None,
-    ) -> CallToolResult:
-        contents = _files.decoded(files or ())
+    ) -> CallToolResult | InputRequiredResult:
+        contents, calls = _files.decoded(files or ()), AskingCalls.of_request(context)
+        if calls.question is not None:
+            session, contents = calls.question.session, {}
         # Handles cannot be guessed, so clients that share a server cannot reach each other's.
         handle = self._known(session) if session else f"s-{secrets.token_hex(8)}"
         try:
             with reporting_progress(context):
-                reply = await self._conversations.run_async(handle, code, files=contents)
-            return _result(handle, reply, self._images)
+                return await self._run(handle, code, contents, calls)
         except (Unavailable, stepbox.SandboxError) as refusal:
             if not session:
                 await asyncio.to_thread(self._conversations.forget, handle)
@@ -146,6 +187,19 @@ class _Tools:
                 # The client never learns the new session's handle, so the session is closed.
                 asyncio.get_running_loop().run_in_executor(None, self._conversations.forget, handle)
             raise
+
+    async def _run(
+        self, handle: str, code: str, files: dict[str, str | bytes], calls: AskingCalls
+    ) -> CallToolResult | InputRequiredResult:
+        while True:
+            with calls.as_current():
+                reply = await self._conversations.run_async(handle, code, files=files, calls=calls)
+            if reply.pending is None:
+                return _result(handle, reply, self._images)
+            asked = await calls.ask(handle, reply.pending)
+            if isinstance(asked, InputRequiredResult):
+                return asked
+            calls, files = asked, {}
 
     async def read_file(self, session: str, path: str) -> bytes:
         """A file in a session's working directory."""

@@ -9,7 +9,10 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from mcp.types.version import is_version_at_least
+
 from stepbox._host.extension import adapt
+from stepbox.integrations.mcp._versions import WITH_ANNOTATIONS
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 2.0
 _LONGEST_MESSAGE = 200
@@ -27,11 +30,12 @@ class _Progress:
         start, pause = time.monotonic(), _FIRST_PAUSE
         # Reporting fails if the client has gone, or if the tool was called with no request.
         with contextlib.suppress(Exception):
+            has_line = is_version_at_least(context.protocol_version, WITH_ANNOTATIONS)
             while True:
                 await asyncio.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
                 elapsed = round(time.monotonic() - start, 2)
-                await context.report_progress(elapsed, None, self._line())
+                await context.report_progress(elapsed, None, self._line() if has_line else None)
 
     def _line(self) -> str:
         """The last line printed. A client may show it on a terminal, so it has no controls."""

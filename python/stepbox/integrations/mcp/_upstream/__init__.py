@@ -1,0 +1,1 @@
+"""The client side: other MCP servers as namespaces in the code. docs/guides/code-mode.md."""
