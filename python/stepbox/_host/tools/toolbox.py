@@ -159,8 +159,9 @@ class Toolbox:
                 answer = self._raised(error)
             return None if answer is None else lambda: self._reply(request.ticket, answer)
 
-        # An async tool needs no thread to wait on.
-        if self._targets.get(request.name, (None, False))[1]:
+        # An async tool needs no thread to wait on. Without handles, no dotted name is a method's.
+        is_member = "." in request.name and not self._handles
+        if is_member or self._targets.get(request.name, (None, False))[1]:
             if reply := work():
                 reply()
         else:
