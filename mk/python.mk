@@ -1,6 +1,6 @@
 # pytest, against the installed wheel. SUITES narrows test-python, and ARGS goes to pytest.
 
-.PHONY: test-python test-slow
+.PHONY: test-python test-slow site-programs
 
 # Twice the cores, since many tests wait for a time limit.
 WORKERS ?= $(shell echo $$((2 * $$(nproc))))
@@ -20,14 +20,19 @@ test-python: $(COLLECTED)
 	$(PYTEST) $(IN_PARALLEL) -m 'not (slow or heavy or alone)' $(SUITES) $(ARGS)
 	$(PYTEST) -m alone $(call files_marked,alone) $(ARGS) || [ $$? = 5 ]
 
+site-programs:
+	@command -v chromium > /dev/null && PATH="$$PATH:/usr/sbin" command -v nginx > /dev/null \
+	|| { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium nginx; }
+
 # By file, so that the tests of Ray share one cluster.
-test-slow: $(INSTALLED)
+test-slow: $(INSTALLED) | site-programs
+	$(PY) -m uv pip install --quiet --python $(BUILD)/installed/bin/python --group browser
 	$(PYTEST) -n $(WORKERS) --dist loadfile -m slow $(call files_marked,slow) $(ARGS)
 
 # test-python3.13 and so on: the suites that depend on the interpreter, with a build of its own.
 THIS_PYTHON = $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 OTHER_PYTHONS = $(filter-out $(THIS_PYTHON),3.10 3.11 3.12 3.13 3.14)
-PYTHON_SUITES ?= $(addprefix tests/,cli engine guards rollback saving scripts server values \
+PYTHON_SUITES ?= $(addprefix tests/,cli engine guards named rollback saving scripts server values \
 	security/test_refusal_oracles.py integrations/test_prompt.py)
 
 test-python3.%:

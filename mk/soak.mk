@@ -3,8 +3,9 @@
 
 .PHONY: soak test-soak
 
-test-soak: $(INSTALLED)
-	SOAK=long $(PYTEST) -n 2 -rP -m slow tests/soak tests/rollback/test_model.py $(ARGS)
+test-soak: $(INSTALLED) | site-programs
+	SOAK=long $(PYTEST) -n 2 -rP -m slow tests/soak tests/rollback/test_model.py \
+		tests/named/test_rolling.py $(ARGS)
 	SECURITY=after-rollback $(PYTEST) $(IN_PARALLEL) tests/security $(ARGS)
 
 soak: test-soak $(STAMPS)/bench

@@ -28,11 +28,16 @@ function showOutput(parent, output) {
   }
 }
 
-function showStep(turn, step) {
+function showCode(turn, code) {
   const card = add(turn, "section", { className: "step" });
-  const code = add(card, "details");
-  add(code, "summary", { textContent: "Code" });
-  add(code, "pre", { textContent: step.code });
+  const details = add(card, "details");
+  add(details, "summary", { textContent: "Code" });
+  add(details, "pre", { textContent: code });
+  return card;
+}
+
+function showStep(turn, step, isLast) {
+  const card = showCode(turn, step.code);
   if (step.stdout) add(card, "pre", { textContent: step.stdout });
   for (const output of step.outputs) showOutput(card, output);
   for (const { path, size, change } of step.files) {
@@ -40,13 +45,22 @@ function showStep(turn, step) {
     const textContent = `Download ${path} (${size.toLocaleString()} bytes)`;
     if (change !== "deleted") add(card, "a", { href, textContent });
   }
-  for (const textContent of [step.stderr, ...step.warnings, step.error?.text]) {
+  const error = step.asks ? "" : step.error?.text;
+  for (const textContent of [step.stderr, ...step.warnings, error]) {
     if (textContent) add(card, "pre", { className: "problem", textContent });
+  }
+  if (step.asks) {
+    const { call, text } = step.asks;
+    const row = add(card, "p", { className: "approval", textContent: text });
+    if (!isLast) return row.append(" It was not answered.");
+    for (const [textContent, answer] of [["Approve", { call, yes: 1 }], ["Decline", { call }]]) {
+      add(row, "button", { textContent }).onclick = () => post("answer", answer, undefined, turn);
+    }
   }
 }
 
-// The number of the turn that the next question replaces, or null.
-let edited = null;
+// The number of the turn that the next question replaces, or -1.
+let edited = -1;
 
 function showQuestion(text, uploadName) {
   const turn = add(chat, "article");
@@ -61,27 +75,57 @@ function showQuestion(text, uploadName) {
   return turn;
 }
 
-document.querySelector("form").onsubmit = async (event) => {
+async function showTranscript() {
+  const turns = await (await fetch("turns")).json();
+  chat.replaceChildren();
+  for (const each of turns) {
+    const turn = showQuestion(each.question, each.upload);
+    for (const step of each.steps) showStep(turn, step, each === turns.at(-1));
+  }
+  file.required = !turns.length;
+}
+
+async function* eventsOf(reply) {
+  const reader = reply.body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = "", part; !(part = await reader.read()).done; ) {
+    const lines = (rest + part.value).split("\n");
+    rest = lines.pop();
+    yield* lines.map((line) => JSON.parse(line));
+  }
+}
+
+// Shows the work in `turn` as it is done, and then the transcript.
+async function post(route, query, body, turn) {
+  const form = document.querySelector("form");
+  for (const button of document.querySelectorAll("button")) button.disabled = true;
+  status.textContent = "Working…";
+  let [card, fault] = [turn.lastChild, ""];
+  try {
+    const reply = await fetch(`${route}?${new URLSearchParams(query)}`, { method: "POST", body });
+    if (!reply.ok) throw new Error(await reply.text());
+    for await (const event of eventsOf(reply)) {
+      if (event.code) card = showCode(turn, event.code);
+      if (event.text) add(card, "pre", { textContent: event.text });
+      if (event.output) showOutput(card, event.output);
+      fault = event.fault ?? fault;
+    }
+    await showTranscript();
+  } catch (error) {
+    fault = error.message;
+  }
+  if (!fault) file.value = "";
+  status.textContent = fault;
+  for (const button of document.querySelectorAll("button")) button.disabled = false;
+  form.scrollIntoView();
+}
+
+document.querySelector("form").onsubmit = (event) => {
   event.preventDefault();
   const [upload] = file.files;
-  const button = document.querySelector("form button");
-  const name = upload?.name ?? "";
-  const query = new URLSearchParams({ question: question.value, name, turn: edited ?? -1 });
-  button.disabled = true;
-  status.textContent = "Working…";
-  try {
-    const reply = await fetch(`ask?${query}`, { method: "POST", body: upload });
-    if (!reply.ok) throw new Error(reply.statusText);
-    for (const old of edited === null ? [] : [...chat.children].slice(edited)) old.remove();
-    const turn = showQuestion(question.value, name);
-    for (const step of await reply.json()) showStep(turn, step);
-    status.textContent = "";
-    file.value = "";
-    file.required = false;
-  } catch (fault) {
-    status.textContent = fault.message;
-  }
-  edited = null;
-  button.disabled = false;
-  button.scrollIntoView();
+  const query = { question: question.value, name: upload?.name ?? "", turn: edited };
+  for (const old of edited < 0 ? [] : [...chat.children].slice(edited)) old.remove();
+  edited = -1;
+  post("ask", query, upload, showQuestion(query.question, query.name));
 };
+
+showTranscript();

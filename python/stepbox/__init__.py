@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from stepbox._host.tools.calls import current_call as current_call
     from stepbox._host.tools.exposing import expose as expose
     from stepbox._model.errors import SandboxError as SandboxError
+    from stepbox._model.errors import SessionLostError as SessionLostError
+    from stepbox._model.errors import UnavailableError as UnavailableError
     from stepbox._model.limits import Limits as Limits
     from stepbox._model.policy import Policy as Policy
     from stepbox._model.policy import Protection as Protection
@@ -54,7 +56,7 @@ _HOMES = {
     "_host.session": "Session run",
     "_host.tools.calls": "current_call",
     "_host.tools.exposing": "expose",
-    "_model.errors": "SandboxError",
+    "_model.errors": "SandboxError SessionLostError UnavailableError",
     "_model.limits": "Limits",
     "_model.policy": "Policy Protection",
     "_model.result": "Error FileChange Finding Result StackFrame StepError ToolCall Usage",

@@ -123,6 +123,7 @@ host::Request request_from(nb::handle request, LimitsReader& limits) {
                              .limits = limits.read(request.attr("limits")),
                              .dialect = dialect_from(request.attr("dialect")),
                              .live_output = field<bool>(request, "live_output"),
+                             .live_displays = field<bool>(request, "live_displays"),
                              .is_last = field<bool>(request, "is_last"),
                              .input = input_from(request.attr("stdin")),
                              .script = script_from(request.attr("script")),

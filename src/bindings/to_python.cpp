@@ -103,15 +103,20 @@ nb::object finding(const wire::Finding& found) {
   return make(text(found.rule), found.line, text(found.message), found.certain);
 }
 
-nb::object output(const Display& display) {
-  static constinit auto make_note = constructor("stepbox._model.outputs", "OutputNote", "text",
-                                                "position", "is_last_value", "small_png");
-  const nb::dict forms;
+nb::dict forms_of(const Display& display) {
+  nb::dict forms;
   for (const Display::Form& form : display.forms) {
     forms[text(form.type)] = form.is_binary ? bytes(form.content) : text(form.content);
   }
-  return nb::make_tuple(forms, make_note(text(display.text), display.position,
-                                         display.is_last_value, bytes(display.small_png)));
+  return forms;
+}
+
+nb::object output(const Display& display) {
+  static constinit auto make_note = constructor("stepbox._model.outputs", "OutputNote", "text",
+                                                "position", "is_last_value", "small_png");
+  return nb::make_tuple(forms_of(display),
+                        make_note(text(display.text), display.position, display.is_last_value,
+                                  bytes(display.small_png)));
 }
 
 nb::object with_outputs(nb::object made, const std::vector<Display>& outputs) {
@@ -144,6 +149,8 @@ nb::object to_python(host::Event event) {
     return make(call->ticket, call->name, std::move(call->arguments), call->detached);
   }
   if (const auto* output = std::get_if<host::Output>(&event)) {
+    static constinit auto make_display = constructor(kMessages, "Display", "forms");
+    if (output->display) return make_display(forms_of(*output->display));
     static constinit auto make = constructor(kMessages, "Output", "stream", "text");
     return make(text(output->stream == Stream::kStdout ? "stdout" : "stderr"), text(output->text));
   }

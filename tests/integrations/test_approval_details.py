@@ -78,16 +78,19 @@ def test_processes_may_take_turns_at_a_paused_step(start, bank, kind):
 def test_two_processes_do_not_both_act_on_one_approval(start, bank, kind, monkeypatch):
     def pay(amount, call_id):
         monkeypatch.undo()
+        monkeypatch.setattr(registry, "WAIT", 0.1)
         replies.extend(ThreadPoolExecutor().submit(other.advance, state, True).result()["outputs"])
         return bank.pay(amount, call_id)
 
     from concurrent.futures import ThreadPoolExecutor
 
+    from stepbox.integrations._conversations import registry
+
     other, one, replies = start(kind, ["pay(1)"]), start(kind, ["pay(1)"]), []
     state = other.advance(None, None)
     monkeypatch.setattr(bank, "pay", pay)
     assert one.advance(state, True)["outputs"] == ["paid 1"]
-    assert bank.made == [1] and "pay may have been made" in replies[0]
+    assert bank.made == [1] and "another process holds" in replies[0]
 
 
 @pytest.mark.parametrize("kind", [*KINDS, "subgraph"])

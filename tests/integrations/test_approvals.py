@@ -220,23 +220,29 @@ def test_evicted_and_idle_conversations_come_back(stored, tmp_path):
     assert stored()("c", "x") == "1"
 
 
+def crash(store):
+    """Leaves the store as a process does that dies after a change."""
+    next(store.glob("*.session")).with_suffix(".changed").touch()
+
+
 def test_the_model_is_told_of_an_outdated_or_damaged_save(stored, tmp_path):
     run = stored()
     run("a", "x = 1")
     stored.tools[0].close()
-    run("a", "x = 2")
-    reply = stored()("a", "x")
-    assert "earlier save" in reply and reply.endswith("\n1")
+    crash(tmp_path)
+    reply = run("a", "x")
+    assert reply.count("earlier save") == 1 and reply.endswith("\n1")
+    stored.tools[0].close()
     next(tmp_path.glob("*.session")).write_bytes(b"stepbox")
-    assert "could not be loaded" in stored()("a", "1")
-    assert [path.suffix for path in tmp_path.iterdir()] == [".unloadable"]
+    assert "could not be loaded" in run("a", "1")
+    assert len([*tmp_path.glob("*.unloadable")]) == 1
 
 
 def test_a_file_that_may_be_good_stays_and_an_outdated_one_stays_marked(stored, tmp_path):
     run = stored()
     run("a", "x = 1; open('f', 'w').close()")
     stored.tools[0].close()
-    run("a", "x = 2")
+    crash(tmp_path)
     (path,) = tmp_path.glob("*.session")
     saved = path.read_bytes()
     path.write_bytes(saved.replace(b"session 1", b"session 9", 1))
@@ -245,6 +251,18 @@ def test_a_file_that_may_be_good_stays_and_an_outdated_one_stays_marked(stored, 
     stored.tools[1].read_file("a", "f"), stored.tools[1].write_file("a", "g", "")
     stored.tools[1].close()
     assert "earlier save" in stored()("a", "x")
+
+
+def test_tools_that_share_a_store_take_turns_and_a_pools_store_serves_too(stored, tmp_path):
+    from stepbox.integrations.langchain import StepboxTool
+
+    one, other = stored(), stored()
+    one("a", "x = 1"), other("a", "x += 1")
+    assert one("a", "x") == "2"
+    with stepbox.Pool(store=tmp_path) as pool:
+        StepboxTool(pool=pool).invoke({"code": "x += 1"}, {"configurable": {"thread_id": "a"}})
+        with pool.attach("a") as session:
+            assert session.get_variable("x") == 3
 
 
 @pytest.mark.parametrize("method", ["save", "close"])
@@ -288,3 +306,15 @@ def test_an_mcp_handle_outlasts_its_server(tmp_path):
 
     handle = converse(before, store=tmp_path)
     assert converse(after, store=tmp_path) == "1"
+
+
+def test_an_mcp_client_reaches_no_named_session_but_by_a_handle(tmp_path):
+    from integrations.test_mcp import converse
+
+    async def guess(caller, _):
+        caller.handle = "ann"
+        return await caller.read("secret")
+
+    with stepbox.Pool(store=tmp_path) as pool:
+        pool.attach("ann", variables={"secret": 42}).close()
+        assert "There is no session" in converse(guess, pool=pool)

@@ -17,7 +17,7 @@ from stepbox import Limits, Policy, SandboxError
 from stepbox._engine.messages import SessionSettings
 from stepbox._engine.remote.client import RemoteEngine
 from stepbox._host.runner import GradingRunner
-from stepbox._server.ceilings import Ceilings
+from stepbox._model.ceilings import Ceilings
 
 
 def status_of(server, path, method="GET", **headers):
@@ -89,6 +89,43 @@ def test_without_a_token_no_web_page_can_drive_it(open_server):
     uri = f"ws://127.0.0.1:{open_server.port}/v1/session"
     with pytest.raises(InvalidStatus, match="403"):
         connect(uri, origin="https://page.example", subprotocols=["stepbox.v1"]).__enter__()
+
+
+def test_a_library_may_name_the_server_as_its_origin(server, open_server):
+    for each in server, open_server:
+        uri, headers = (
+            f"ws://127.0.0.1:{each.port}/v1/session",
+            {"Authorization": f"Bearer {TOKEN}"},
+        )
+        options = {"subprotocols": ["stepbox.v1"], "additional_headers": headers}
+        with connect(uri, origin=each.url, **options) as socket:
+            assert socket.subprotocol == "stepbox.v1"
+        with pytest.raises(InvalidStatus, match="403"):
+            connect(uri, origin="http://127.0.0.1:1", **options).__enter__()
+
+
+def test_a_token_in_the_url_is_unquoted():
+    with Server("--jobs=1", "--token", "a/b+c=") as server:
+        assert stepbox.connect(server.url.replace("//", "//:a%2Fb%2Bc%3D@")).spare == 1
+
+
+def test_a_proxy_that_needs_a_missing_package_is_a_sandbox_error(monkeypatch, server):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("https_proxy", f"socks5://127.0.0.1:{server.port}")
+    with pytest.raises(SandboxError, match="could be reached"):
+        stepbox.connect(f"http://127.0.0.2:{server.port}")
+
+
+def test_describe_tells_of_the_servers_policy_and_ceilings(server, pool):
+    from stepbox.integrations.prompt import describe
+
+    text = describe(pool=pool, limits=Limits(memory=None, timeout=5))
+    for words in "1 GiB of memory", "5 seconds", "50 calls", str(server.granted), "`breakpoint`":
+        assert words in text
+    assert "`breakpoint`" in describe(pool=pool, policy=Policy())
+    with stepbox.Pool(policy=Policy(imports=["math"])) as local:
+        assert "only `math`" in describe(pool=local)
 
 
 def test_tls(tmp_path):

@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 import stepbox
 from processes import PATIENCE, eventually, is_alive, worker_of
 from server import TOKEN, Server
-from stepbox import Limits, SandboxError
+from stepbox import Limits, SessionLostError, UnavailableError
 
 STUCK = "sum(range(10**13))"
 
@@ -153,7 +153,7 @@ def test_a_dropped_session_ends(pool):
 def test_sessions_are_bounded_and_a_closed_one_makes_room_at_once(pool):
     sessions = [pool.session() for _ in range(5)]
     for opening in (pool.session, sessions[0].fork):
-        with pytest.raises(SandboxError, match="all of its 6 sessions"):
+        with pytest.raises(UnavailableError, match="all of its 6 sessions"):
             opening()
     sessions.pop().close()
     sessions.append(sessions[0].fork())
@@ -176,13 +176,13 @@ def test_an_idle_session_expires_and_a_lost_server_is_an_error():
         session = pool.session()
         worker = session.run("import os, time; time.sleep(1); os.getpid()").value
         assert eventually(lambda: not is_alive(worker))
-        with pytest.raises(SandboxError, match=r"idle for 0\.5 s"):
+        with pytest.raises(SessionLostError, match=r"idle for 0\.5 s"):
             session.run("1")
         session = pool.session(on_output=lambda text: server.process.kill())
-        with pytest.raises(SandboxError, match="was lost"):
+        with pytest.raises(SessionLostError, match="was lost"):
             session.run(f"print('begun'); {STUCK}")
         session.close()
-        with pytest.raises(SandboxError, match="could be reached"):
+        with pytest.raises(UnavailableError, match="could be reached"):
             pool.session()
 
 
@@ -198,8 +198,45 @@ def test_sigterm_lets_steps_end_and_cancels_those_that_do_not():
             server.process.send_signal(signal.SIGTERM)
             assert eventually(lambda: "stopping" in server.log())
             is_draining.set()
-            with pytest.raises(SandboxError, match="shutting down"):
+            with pytest.raises(UnavailableError, match="shutting down"):
                 idle.run("1", limits=Limits(timeout=5))
             assert ending.result().value is True
             assert stuck.result().error.kind == "cancelled"
         assert server.process.wait(PATIENCE) == 0
+
+
+def test_a_message_of_many_items_is_a_message_like_any_other(pool):
+    with pool.session(variables={f"v{n}": n for n in range(20_000)}) as session:
+        assert session.run("v19999").value == 19_999
+
+
+def test_a_session_that_is_over_half_full_is_saved_and_loaded(tmp_path):
+    with Server("--memory=200MiB", "--jobs=1") as server, stepbox.connect(server.url) as pool:
+        session = pool.session()
+        session.run("texts = [str(i % 10) * 40_000 for i in range(3000)]").raise_for_error()
+        assert session.save(tmp_path / "saved").lost == {}
+        assert pool.load(tmp_path / "saved").run("len(texts)").value == 3000
+
+
+def test_what_waited_for_a_killed_client_is_freed(open_server):
+    def resident():
+        return open_server.metric("process_resident_memory_bytes")
+
+    uri, sizes = f"ws://127.0.0.1:{open_server.port}/v1/session", []
+    for _ in range(6):
+        with connect(uri, subprotocols=["stepbox.v1"], max_queue=0, close_timeout=0) as socket:
+            socket.send(cbor2.dumps(["call", 1, "open", [OPEN, None]]))
+            socket.recv(PATIENCE)
+            socket.send(cbor2.dumps(step(b"open('f', 'wb').write(bytes(20 << 20))")))
+            socket.recv(PATIENCE)
+            for number in range(2, 6):
+                socket.send(cbor2.dumps(["call", number, "read_file", [b"f"]]))
+            sizes.append(resident())
+        assert eventually(lambda: open_server.metric("stepbox_sessions") == 0)
+    assert eventually(lambda: resident() - sizes[0] < 100 << 20)
+
+
+@pytest.mark.slow
+def test_a_client_that_froze_while_it_was_sent_output_loses_its_session(server, raw):
+    raw.send(cbor2.dumps(step(b"while print('x' * 9999) is None: pass", live_output=True)))
+    assert any(eventually(lambda: server.metric("stepbox_sessions") == 1) for _ in range(4))

@@ -16,7 +16,8 @@ FRONT = sorted(
 WAYS_IN = {
     "session.py": {"driver_of", "session_around"},
     "async_session.py": {"async_session_around"},
-    "pool.py": {"pool_around", "engines_of", "policy_of"},
+    "attached.py": {"loss_of"},
+    "pool.py": {"pool_around", "engines_of", "names_of", "ceilings_of", "policy_of"},
 }
 
 

@@ -1,7 +1,6 @@
 """A pool that starts while the command still loads its other parts and reads its input."""
 
 import os
-import resource
 import threading
 
 from stepbox import Policy, Pool
@@ -11,9 +10,6 @@ _MOST_SPARES = 16
 
 class StartingPool:
     def __init__(self, policy: Policy, preload: list[str], jobs: int | None) -> None:
-        # Each session holds several descriptors, and the usual soft limit is 1,024.
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
         self.jobs = jobs or len(os.sched_getaffinity(0))
         self._outcome: Pool | Exception
         self._thread = threading.Thread(target=self._start, args=(policy, preload), daemon=True)

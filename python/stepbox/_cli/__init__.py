@@ -36,6 +36,15 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
     return parser
 
 
+def _raise_descriptor_limit() -> None:
+    """Each session holds several, and the usual soft limit is 1,024."""
+    if sys.platform == "linux":
+        import resource
+
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+
 def _give_up(error: OSError) -> Exit:
     # Python would complain again when it flushes the broken stream at exit.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -58,6 +67,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.parser.error(f"unrecognized arguments: {' '.join(unknown)}")
     # The other commands show each failure themselves.
     log.silent_without_handlers = arguments.command not in ("mcp", "serve")
+    if arguments.command in ("batch", "mcp", "serve"):
+        _raise_descriptor_limit()
     try:
         code: int = arguments.main(arguments)
         sys.stdout.flush()

@@ -135,7 +135,7 @@ def policy_from(arguments: argparse.Namespace) -> Policy:
     )
 
 
-def _idle_timeout(text: str) -> float | None:
+def period(text: str) -> float | None:
     if text.lower() == "none":
         return None
     with contextlib.suppress(ValueError):
@@ -154,7 +154,7 @@ def add_pool_arguments(parser: argparse.ArgumentParser, *, max_sessions: int) ->
     """The flags of the commands that keep sessions for clients."""
     parser.add_argument(
         "--idle-timeout",
-        type=_idle_timeout,
+        type=period,
         default=1800,
         metavar="SECONDS",
         help="close a session after this long without a call, or 'none' (default: %(default)s)",

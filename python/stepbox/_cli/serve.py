@@ -6,6 +6,7 @@ import os
 import signal
 import socket
 import sys
+from pathlib import Path
 
 from stepbox import Limits, Pool
 from stepbox._cli.options import (
@@ -14,12 +15,14 @@ from stepbox._cli.options import (
     count,
     limits_from,
     listed,
+    period,
     policy_from,
 )
 from stepbox._cli.terminal import Exit, write
 
 # As a ceiling, the default that suits a model would cut the output that a judge compares.
 _OUTPUT_CEILING = 64 << 20
+_UNREAD_MILLISECONDS = 60_000
 _EXTRA = ("starlette", "uvicorn", "websockets", "pydantic", "prometheus_client")
 
 
@@ -68,6 +71,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="how long steps may go on after SIGTERM (default: %(default)s)",
     )
+    add(
+        "--store",
+        metavar="FOLDER",
+        help="save named sessions here, so that they outlast the server",
+    )
+    add(
+        "--store-size",
+        type=_size,
+        default="10GiB",
+        metavar="SIZE",
+        help="past this size, the store takes no new name (default: %(default)s)",
+    )
+    add(
+        "--store-expiry",
+        type=period,
+        metavar="SECONDS",
+        help="remove a stored session after this long without use (default: never)",
+    )
+    add("--url-file", metavar="FILE", help="write the server's URL here, for a health check")
     add("--verbose", action="store_true", help="log sessions and failed steps too")
     add_pool_arguments(parser, max_sessions=64)
     add_session_arguments(parser, {"output": _OUTPUT_CEILING})
@@ -91,6 +113,8 @@ def _listen(host: str, port: int) -> socket.socket:
     except OSError as fault:
         raise ValueError(f"cannot listen on {host} port {port}: {fault.strerror}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    # A client that takes none of its data is dropped. Pings cannot tell, since they wait behind it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _UNREAD_MILLISECONDS)
     return listener
 
 
@@ -98,16 +122,14 @@ def main(arguments: argparse.Namespace) -> int:
     if sys.platform != "linux":
         raise ValueError("a server needs Linux. From here, use one with stepbox.connect(url).")
     try:
+        from stepbox._model.ceilings import Ceilings
         from stepbox._server.access import is_loopback
         from stepbox._server.app import Server
-        from stepbox._server.ceilings import Ceilings
         from stepbox._server.service import Service, Settings, log
     except ModuleNotFoundError as missing:
         if (missing.name or "").partition(".")[0] not in _EXTRA:
             raise
         raise ValueError("this command needs the extra 'serve': pip install '.[serve]'") from None
-    import resource
-
     token, is_local = _token(arguments), is_loopback(arguments.host)
     if not (token or is_local or arguments.allow_anyone):
         raise ValueError(
@@ -118,9 +140,8 @@ def main(arguments: argparse.Namespace) -> int:
         raise ValueError("--keyfile needs --certfile")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("stepbox").setLevel(logging.INFO if arguments.verbose else logging.ERROR)
+    logging.getLogger("stepbox.named").setLevel(logging.WARNING)
     log.setLevel(logging.INFO if arguments.verbose else logging.WARNING)
-    _, most_descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_descriptors, most_descriptors))
     jobs = arguments.jobs or 4 * len(os.sched_getaffinity(0))
     settings = Settings(
         token, is_local, arguments.max_sessions, arguments.max_request, jobs, arguments.idle_timeout
@@ -129,7 +150,16 @@ def main(arguments: argparse.Namespace) -> int:
     preload = listed(arguments.preload) or ()
     with (
         _listen(arguments.host, arguments.port) as listener,
-        Pool(policy=ceilings.policy, preload=preload, spare=min(jobs, 32)) as pool,
+        Pool(
+            policy=ceilings.policy,
+            preload=preload,
+            spare=min(jobs, 32),
+            store=arguments.store,
+            store_size=arguments.store_size,
+            store_expiry=arguments.store_expiry,
+            idle_timeout=arguments.idle_timeout,
+            max_named=arguments.max_sessions,
+        ) as pool,
     ):
         service = Service(pool, ceilings, settings)
         server = Server(service, arguments.drain, arguments.certfile, arguments.keyfile)
@@ -142,6 +172,8 @@ def main(arguments: argparse.Namespace) -> int:
         host, port = listener.getsockname()[:2]
         scheme = "https" if arguments.certfile else "http"
         host = f"[{host}]" if ":" in host else host
+        if arguments.url_file:
+            Path(arguments.url_file).write_text(f"{scheme}://{host}:{port}")
         write(sys.stderr, f"stepbox: serving on {scheme}://{host}:{port}\n")
         server.run([listener])
     return Exit.OK

@@ -8,7 +8,7 @@ from __future__ import annotations
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
-    from typing import BinaryIO, Literal, Protocol
+    from typing import Any, BinaryIO, Literal, Protocol
 
     from stepbox._model.limits import Limits
     from stepbox._model.policy import Policy
@@ -85,8 +85,10 @@ class StepRequest:
         script: Script | None = None,
         stops_at_output_limit: bool = False,
         excludes_cpu_wait: bool = False,
+        live_displays: bool = False,
     ) -> None:
-        self.source, self.limits, self.live_output = source, limits, live_output
+        self.source, self.limits = source, limits
+        self.live_output, self.live_displays = live_output, live_displays
         self.is_last, self.dialect = is_last, dialect
         self.stdin, self.script = stdin, script
         self.stops_at_output_limit = stops_at_output_limit
@@ -153,6 +155,13 @@ class Output:
         self.stream, self.text = stream, text
 
 
+class Display:
+    """An output as it is shown: its content by MIME type, with JSON still as text."""
+
+    def __init__(self, forms: dict[str, Any]) -> None:
+        self.forms = forms
+
+
 class Outcome:
     """How a request ended. `result` still lacks its value, and `step` counts the steps so far."""
 
@@ -170,6 +179,20 @@ class Outcome:
         self.connections = connections
 
 
+class History:
+    """Where a named session stands for a caller who has just attached it.
+
+    `paused` is its paused step as a saved session holds it, which `is_doubtful` if it may have gone
+    on since. `unheard` are warnings of its next result, and `loss` the one for lost variables.
+    """
+
+    def __init__(
+        self, step: int, paused: bytes, is_doubtful: bool, unheard: list[str], loss: str
+    ) -> None:
+        self.step, self.paused, self.is_doubtful = step, paused, is_doubtful
+        self.unheard, self.loss = unheard, loss
+
+
 class Progress:
     def __init__(self, cpu_time: float, memory: int, line: int | None) -> None:
         self.cpu_time, self.memory, self.line = cpu_time, memory, line
@@ -185,4 +208,4 @@ if TYPE_CHECKING:
         | CallRequest
     )
     # None is a pause, in which Python can handle signals.
-    Event = Outcome | ToolRequest | Output | None
+    Event = Outcome | ToolRequest | Output | Display | None

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from stepbox._engine import messages
 from stepbox._engine.messages import Encoded, Event, Outcome, Progress, Request, SessionSettings
-from stepbox._model.policy import Protection
+from stepbox._model.policy import Policy, Protection
 from stepbox._model.result import Error
 
 
@@ -88,4 +88,51 @@ class EnginePool(Protocol):
 
     def open(self, settings: SessionSettings, /) -> Engine: ...
     def protections(self) -> list[Protection]: ...
+    def close(self) -> None: ...
+
+
+class Lease(Engine, Protocol):
+    """A named session's engine while one caller holds it. `close` lets go."""
+
+    kept: Any
+    """What this caller left here last time, unless another has attached since. Set it to leave."""
+
+    @property
+    def pool(self) -> EnginePool: ...
+    @property
+    def policy(self) -> Policy | None: ...
+    @property
+    def is_live(self) -> bool:
+        """False if the worker is new, and `take_up` is yet to fill it."""
+
+    @property
+    def keeps_pause_as_bytes(self) -> bool:
+        """Whether a store or another process may need the paused step."""
+
+    def take_up(self, checkpoints: list[int]) -> messages.History | None:
+        """After the tools and variables. Frees all other checkpoints. None is to attach again."""
+
+    def keep_paused(self, data: bytes | None, /) -> None:
+        """Empty for no paused step, and None for one that cannot be stored. This saves."""
+
+
+class Names(Protocol):
+    """Named sessions, by their keys. `wait` is how many seconds another holder is waited for."""
+
+    has_store: bool
+
+    def attach(
+        self,
+        key: str,
+        make: Callable[..., Any],
+        options: dict[str, Any],
+        wait: float,
+        *,
+        is_stored: bool = True,
+    ) -> Lease:
+        """`make` opens a session with `options`, where no server does that."""
+
+    def has(self, key: str) -> bool: ...
+    def delete(self, key: str, wait: float) -> None: ...
+    def rename(self, key: str, new_key: str, wait: float) -> None: ...
     def close(self) -> None: ...

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from stepbox._engine import green
 from stepbox._host.driver import Cancellation
 from stepbox._host.options import check_option_names, check_options, require_rollback
-from stepbox._host.output import adapt
+from stepbox._host.output import Listeners
 from stepbox._host.session import Session, driver_of
 from stepbox._host.threads import DaemonThreads
 from stepbox._host.tools.tasks import Tasks, awaiting_loop
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from stepbox._engine.messages import Rollback
     from stepbox._host.checkpoints import Checkpoint
     from stepbox._host.options import Tools
-    from stepbox._host.output import OutputCallback
+    from stepbox._host.output import DisplayCallback, OutputCallback
 
 T = TypeVar("T")
 
@@ -57,24 +57,23 @@ class _Done:
         yield from ()
 
 
-def _on_loop(callback: OutputCallback | None) -> OutputCallback | None:
-    """`callback`, called on the loop that awaits the step."""
-    function = adapt(callback)
+def _on_loop(function: Callable[..., object] | None) -> Callable[..., object] | None:
+    """`function`, called on the loop that awaits the step."""
     if function is None:
         return None
 
-    async def call(stream: str, text: str) -> None:
-        outcome = function(stream, text)
+    async def call(*arguments: object) -> None:
+        outcome = function(*arguments)
         if inspect.isawaitable(outcome):
             await outcome
 
-    return lambda stream, text: Tasks().wait_for(call(stream, text), None)
+    return lambda *arguments: Tasks().wait_for(call(*arguments), None)
 
 
 class AsyncSession:
     """`Session` with awaitable methods, which never block the event loop.
 
-    Async tools and `on_output` run on the loop that awaits the step, and other tools on a thread
+    Async tools and the callbacks run on the loop that awaits the step, and other tools on a thread
     of the session's. Cancelling a task cancels its step. The worker starts in the background:
     `async with`, or awaiting the session itself, waits for it and raises what went wrong.
     """
@@ -92,6 +91,7 @@ class AsyncSession:
         rollback: Rollback = True,
         on_output: OutputCallback | None = None,
         notebook: bool = False,
+        on_display: DisplayCallback | None = None,
     ) -> None:
         make = opener(
             Session,
@@ -103,6 +103,7 @@ class AsyncSession:
             rollback=rollback,
             on_output=on_output,
             notebook=notebook,
+            on_display=on_display,
         )
         self._start(make)
 
@@ -269,7 +270,8 @@ def opener(make: Callable[..., Session], /, *path: object, **options: Any) -> Ca
     """Checks a session's options now, for a `make` that is called in the background."""
     check_option_names(options)
     require_rollback(options.get("rollback", True))
-    options["on_output"] = _on_loop(options.get("on_output"))
+    listeners = Listeners(options.get("on_output"), options.get("on_display"))
+    options |= {name: _on_loop(function) for name, function in vars(listeners).items()}
     return partial(make, *path, **check_options(**options))
 
 

@@ -3,7 +3,7 @@
 import weakref
 from typing import Any
 
-from stepbox._host.driver import Driver
+from stepbox._host.driver import Driver, HeldCheckpoints
 from stepbox._model.result import Error, StepError
 
 
@@ -13,7 +13,7 @@ class Checkpoint:
     __module__ = "stepbox"
 
     def __init__(self, driver: Driver, number: int) -> None:
-        _places[self] = session, _ = weakref.ref(driver), number
+        _places[self] = session, _ = weakref.ref(driver.checkpoints), number
         self._discard = weakref.finalize(self, _discard, session, number)
         self._discard.atexit = False
 
@@ -26,18 +26,18 @@ class Checkpoint:
 
     def __repr__(self) -> str:
         session, number = _places[self]
-        is_held = (driver := session()) is not None and number in driver.checkpoints
+        is_held = (held := session()) is not None and number in held.ways_back
         return f"<Checkpoint {number if is_held else 'discarded'}>"
 
 
 # Each one's session, which it does not keep alive, and the engine's number for it.
-_places: weakref.WeakKeyDictionary[Checkpoint, tuple[weakref.ref[Driver], int]]
+_places: weakref.WeakKeyDictionary[Checkpoint, tuple[weakref.ref[HeldCheckpoints], int]]
 _places = weakref.WeakKeyDictionary()
 
 
-def _discard(session: weakref.ref[Driver], number: int) -> None:
-    if (driver := session()) is not None and driver.checkpoints.pop(number, None) is not None:
-        driver.engine.discard(number)
+def _discard(session: weakref.ref[HeldCheckpoints], number: int) -> None:
+    if (held := session()) is not None and held.ways_back.pop(number, None) is not None:
+        held.engine.discard(number)
 
 
 def take(driver: Driver) -> Checkpoint:
@@ -54,7 +54,7 @@ def take(driver: Driver) -> Checkpoint:
         driver.converter.handles.go_back_to(handles)
         driver.steps, driver.paused, driver.load_notes = steps, paused, load_notes
 
-    driver.checkpoints[number] = go_back
+    driver.checkpoints.ways_back[number] = go_back
     return Checkpoint(driver, number)
 
 
@@ -62,9 +62,9 @@ def restore(driver: Driver, checkpoint: Checkpoint) -> list[str]:
     if not isinstance(checkpoint, Checkpoint):
         raise TypeError(f"restore takes a stepbox.Checkpoint, not {type(checkpoint).__name__}")
     session, number = _places[checkpoint]
-    if session() is not driver:
-        raise ValueError("the checkpoint is of another session")
-    go_back = driver.checkpoints.get(number)
+    if session() is not driver.checkpoints:
+        raise ValueError("the checkpoint is of another session, or of one that has ended")
+    go_back = driver.checkpoints.ways_back.get(number)
     # The engine says whether it is the session that has gone, or the checkpoint.
     warnings = driver.engine.restore(0 if go_back is None else number)
     if isinstance(warnings, Error):

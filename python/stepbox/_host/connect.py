@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from stepbox._host.pool import Pool, pool_around
+from stepbox._model.ceilings import Ceilings
 
 if TYPE_CHECKING:
     from ssl import SSLContext
@@ -18,6 +19,7 @@ def connect(url: str, *, token: str | None = None, ssl: SSLContext | None = None
     try:
         from stepbox._engine.remote.client import RemotePool
         from stepbox._engine.remote.connection import Address
+        from stepbox._engine.remote.named import RemoteNames
     except ModuleNotFoundError as missing:
         if missing.name != "websockets":
             raise
@@ -25,4 +27,5 @@ def connect(url: str, *, token: str | None = None, ssl: SSLContext | None = None
             "stepbox.connect needs the extra 'client' (websockets)", name=missing.name
         ) from None
     engines = RemotePool(Address(url, token, ssl))
-    return pool_around(engines, engines.policy, engines.spare)
+    ceilings = Ceilings(engines.limits, engines.policy)
+    return pool_around(engines, ceilings, engines.spare, lambda: RemoteNames(engines))

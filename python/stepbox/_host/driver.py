@@ -15,6 +15,7 @@ from stepbox._engine.messages import (
     ToolRequest,
 )
 from stepbox._host.observe.watch import report_connections
+from stepbox._host.output import Listeners
 from stepbox._host.tools.toolbox import Toolbox
 from stepbox._host.turns import Turns
 from stepbox._host.values.converter import HostConverter
@@ -89,6 +90,15 @@ class Cancellation:
 _cancellation: ContextVar[Cancellation | None] = ContextVar("stepbox_cancellation", default=None)
 
 
+class HeldCheckpoints:
+    """A named session's go from driver to driver, so `Checkpoint` knows its session by this."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        # By each checkpoint's number: what makes a driver as it was then.
+        self.ways_back: dict[int, Callable[[Driver], None]] = {}
+
+
 class Driver:
     """A session's state in the host. Hold a turn around every method but `cancel` and `close`."""
 
@@ -97,11 +107,11 @@ class Driver:
         pool: EnginePool,
         engine: Engine,
         limits: Limits,
-        on_output: Callable[[str, str], object] | None = None,
+        listeners: Listeners | None = None,
         converter: HostConverter | None = None,
     ) -> None:
         self.pool, self.engine, self.codec = pool, engine, pool.codec
-        self.limits, self.on_output = limits, on_output
+        self.limits, self.listeners = limits, listeners or Listeners()
         # What the session was opened with. None for a copy that only saves it.
         self.policy: Policy | None = None
         self.id = os.urandom(6).hex()
@@ -112,11 +122,12 @@ class Driver:
         self.turns = Turns(_reentry, engine.require_own)
         self.steps = 0
         self.paused: PausedStep | None = None
+        # In place of `paused`, where a named session's keeper only stores it.
+        self.paused_bytes = b""
         # The step at which the session was loaded, and what the next result is to say of that.
         self.load_notes: tuple[int, list[str]] = (0, [])
         self.next_request = 1
-        # By each checkpoint's number: what makes a driver as this one was then.
-        self.checkpoints: dict[int, Callable[[Driver], None]] = {}
+        self.checkpoints = HeldCheckpoints(engine)
 
     def allow_queries(self) -> None:
         """Between requests. From now on, a tool may call into the worker that waits for it."""
@@ -193,7 +204,7 @@ class Driver:
         engine = self.engine.fork(disposable)
         if isinstance(engine, Error):
             raise StepError(engine)
-        child = Driver(self.pool, engine, self.limits, self.on_output, self.converter.fork())
+        child = Driver(self.pool, engine, self.limits, self.listeners, self.converter.fork())
         child.toolbox.replace(self.toolbox.tools)
         child.steps, child.dialect, child.policy = self.steps, self.dialect, self.policy
         return child
@@ -210,12 +221,13 @@ class Driver:
     def close(self) -> None:
         self.engine.close()
         self.toolbox.close()
-        self.checkpoints.clear()
+        self.checkpoints.ways_back.clear()
         self.converter.handles.clear()
 
     def perform(self, request: Request, limits: Limits) -> Outcome:
         """Start a request, and serve its tool calls and output until it ends."""
-        engine, on_output, complaint = self.engine, self.on_output, None
+        engine = self.engine
+        faults: dict[str, str] = {}
         number, self.next_request = self.next_request, self.next_request + 1
         cancellation = _cancellation.get()
         if cancellation is not None and not cancellation.follow(self, number):
@@ -226,12 +238,8 @@ class Driver:
                 if isinstance(event, ToolRequest):
                     event = self.toolbox.serve(event, limits)
                     continue
-                if event is not None and on_output is not None:
-                    try:
-                        if text := self.toolbox.journal.unseen(event.stream, event.text):
-                            on_output(event.stream, text)
-                    except Exception as fault:
-                        on_output, complaint = None, f"on_output raised {fault!r}."
+                if event is not None:
+                    self.listeners.hear(event, self.toolbox.journal, faults)
                 event = engine.next()
             if self.toolbox.journal.is_stopping:
                 self.toolbox.journal.await_calls(limits)
@@ -247,8 +255,8 @@ class Driver:
         self._note_ending(event)
         if cancellation is not None and isinstance(request, StepRequest):
             cancellation.ended_step = (event.step, event.result.state)
-        if complaint:
-            event.result.warnings.append(f"{complaint} It was not called again in this step.")
+        if faults:
+            event.result.warnings.extend(faults.values())
         return event
 
     def _note_ending(self, outcome: Outcome) -> None:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepbox._engine.messages import Dialect as Dialect
-from stepbox._host.async_session import AsyncSession, async_session_around
+from stepbox._host.async_session import AsyncSession
+from stepbox._host.async_session import async_session_around as async_session_around
 from stepbox._host.datasets.replies import Completion as Completion
 from stepbox._host.datasets.replies import code_of as code_of
 from stepbox._host.datasets.tasks import Task as Task
@@ -17,16 +19,24 @@ from stepbox._host.fan_out import fan_out as fan_out
 from stepbox._host.judging.judge import JUDGE_OPTIONS as JUDGE_OPTIONS
 from stepbox._host.judging.judge import Problem as Problem
 from stepbox._host.model_pictures import pictures_for_model as pictures_for_model
+from stepbox._host.named.attached import attach as attach
+from stepbox._host.named.attached import loss_of as loss_of
+from stepbox._host.named.registry import Registry
+from stepbox._host.named.store import Store
+from stepbox._host.named.store import key_of as key_of
 from stepbox._host.options import check_option_names as check_option_names
+from stepbox._host.options import require_count as require_count
 from stepbox._host.options import require_flag as require_flag
 from stepbox._host.options import require_function as require_function
+from stepbox._host.options import require_period
 from stepbox._host.options import source_bytes as source_bytes
 from stepbox._host.options import under_own_names as under_own_names
 from stepbox._host.output import adapt as adapt
-from stepbox._host.pool import Pool, policy_of
+from stepbox._host.pool import IDLE_TIMEOUT as IDLE_TIMEOUT
+from stepbox._host.pool import WAIT as WAIT
+from stepbox._host.pool import Pool, ceilings_of, names_of, policy_of
 from stepbox._host.programs import SessionGroup as SessionGroup
 from stepbox._host.programs import map_programs as map_programs
-from stepbox._host.programs import require_count as require_count
 from stepbox._host.session import Session, driver_of
 from stepbox._host.tools.calls import around_calls as around_calls
 from stepbox._host.tools.coroutines import is_async as is_async
@@ -55,6 +65,7 @@ from stepbox._values.shapes import shape_of as shape_of
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import Effect
+    from stepbox._engine.protocol import Names
 
 T = TypeVar("T")
 
@@ -109,14 +120,33 @@ def refuse_reentry(session: Session) -> None:
     driver_of(session).turns.refuse_reentry()
 
 
-def is_busy(session: Session) -> bool:
-    return driver_of(session).turns.holder is not None
+def is_pending_in_doubt(session: Session) -> bool:
+    """Whether another session may have made the pending call, so that this one never will."""
+    paused = driver_of(session).paused
+    return paused is not None and paused.pending_call.state != "paused"
 
 
-def doubt_pending_call(session: Session) -> None:
-    """Another session may have made the pending call, so this one never will."""
-    if (paused := driver_of(session).paused) is not None:
-        paused.pending_call.state = "running"
+def steps_of(session: Session) -> int:
+    return driver_of(session).steps
+
+
+def stored_names(pool: object) -> Names | None:
+    """The pool's named sessions, if it has a store."""
+    names = names_of(pool) if isinstance(pool, Pool) else None
+    return names if names is not None and names.has_store else None
+
+
+def own_names(store: str | os.PathLike[str] | None, idle: float | None, most: int) -> Registry:
+    """Named sessions that belong to no pool."""
+    idle, most = require_period("idle_timeout", idle), require_count("max_sessions", most)
+    return Registry(None if store is None else Store(store), idle, most)
+
+
+def within_ceilings(pool: object, limits: Limits, policy: Policy) -> tuple[Limits, Policy]:
+    """What a session of this pool that asks for these will have."""
+    if (ceilings := ceilings_of(pool)) is None:
+        return limits, policy
+    return ceilings.lower(limits)[0], ceilings.narrow(policy)
 
 
 def awaitable(session: Session) -> AsyncSession:
@@ -141,6 +171,10 @@ def printed_and_displayed(result: Result) -> str:
 def warnings_without_cuts(result: Result) -> list[str]:
     """For a text that marks where the output was cut."""
     return result._warnings_without("output_cut")
+
+
+def without_warning(result: Result, warning: str) -> Result:
+    return result._replace(warnings=[each for each in result.warnings if each != warning])
 
 
 def given_limits(limits: Limits | None) -> dict[str, Any]:

@@ -24,6 +24,7 @@ _SESSION_OPTIONS = (
     "workspace",
     "rollback",
     "on_output",
+    "on_display",
     "notebook",
 )
 
@@ -46,6 +47,30 @@ def require_flag(name: str, value: object) -> bool:
     if not isinstance(value, bool):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return value
+
+
+def require_count(name: str, count: int) -> int:
+    if type(count) is not int:
+        raise TypeError(f"{name} must be a whole number, not {count!r}")
+    if count < 1:
+        raise ValueError(f"{name} must be at least 1, not {count}")
+    return count
+
+
+def require_period(name: str, seconds: float | None) -> float | None:
+    if isinstance(seconds, bool) or not isinstance(seconds, int | float | None):
+        raise TypeError(f"{name} must be seconds or None, not {seconds!r}")
+    if seconds is not None and not seconds > 0:
+        raise ValueError(f"{name} must be above 0, not {seconds!r}")
+    return seconds
+
+
+def require_wait(wait: float) -> float:
+    if isinstance(wait, bool) or not isinstance(wait, int | float):
+        raise TypeError(f"wait must be seconds, not {wait!r}")
+    if not wait >= 0:
+        raise ValueError(f"wait must be 0 or more, not {wait!r}")
+    return float(wait)
 
 
 def require_rollback(rollback: object) -> Rollback:

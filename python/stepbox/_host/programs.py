@@ -7,6 +7,7 @@ from typing import Any
 
 from stepbox._host.fan_out import fan_out
 from stepbox._host.jobs import jobs_at_once
+from stepbox._host.options import require_count
 from stepbox._host.runner import ProgramRunner
 from stepbox._host.session import Session
 from stepbox._model.result import Result, refused
@@ -19,14 +20,14 @@ class SessionGroup:
         self._open_session, self._jobs = open_session, jobs
         self._lock = threading.Lock()
         self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
-        self._is_closed = False
+        self.is_closed = False
 
     def session(self, **options: Any) -> Session:
         jobs_at_once.set(self._jobs)
         session = self._open_session(**options)
         with self._lock:
             self._sessions.add(session)
-        if self._is_closed:
+        if self.is_closed:
             session.close()
         return session
 
@@ -40,17 +41,9 @@ class SessionGroup:
 
     def close(self) -> None:
         with self._lock:
-            self._is_closed, sessions = True, list(self._sessions)
+            self.is_closed, sessions = True, list(self._sessions)
         for session in sessions:
             session.close()
-
-
-def require_count(name: str, count: int) -> int:
-    if type(count) is not int:
-        raise TypeError(f"{name} must be a whole number, not {count!r}")
-    if count < 1:
-        raise ValueError(f"{name} must be at least 1, not {count}")
-    return count
 
 
 def map_programs(

@@ -18,7 +18,7 @@ from stepbox._host.options import (
     require_flag,
     require_rollback,
 )
-from stepbox._host.output import adapt
+from stepbox._host.output import Listeners
 from stepbox._host.steps import resume_step, run_step
 from stepbox._host.turns import Turn, Turns
 from stepbox._model.limits import Limits, require_limits
@@ -34,20 +34,21 @@ if TYPE_CHECKING:
     from stepbox._engine.protocol import EnginePool
     from stepbox._host.checkpoints import Checkpoint
     from stepbox._host.options import Tools
-    from stepbox._host.output import OutputCallback
+    from stepbox._host.output import DisplayCallback, OutputCallback
     from stepbox._model.result import Result
     from stepbox._model.saving import Pending, SaveReport
 
 _DEFAULT_LIMITS = Limits()
-_NOTEBOOK = Dialect(notebook=True)
+NOTEBOOK = Dialect(notebook=True)
 
 
 class Session:
     """A Python namespace in a confined worker, in which steps run one after another.
 
     Any thread may use it; calls take turns. `on_output` gets (stream, text) as the code prints,
-    or only the text if it takes one argument. With `rollback=False` no standby is kept,
-    and with `rollback="all"` a stopped step's changes to the whole workspace are undone too.
+    or only the text if it takes one argument. `on_display` gets each rich output as it is shown.
+    With `rollback=False` no standby is kept, and with `rollback="all"` a stopped step's changes to
+    the whole workspace are undone too.
     With `notebook=True` a step may have magics, a fence or an indent, and `display` is defined.
     """
 
@@ -64,12 +65,15 @@ class Session:
         rollback: Rollback = True,
         on_output: OutputCallback | None = None,
         notebook: bool = False,
+        on_display: DisplayCallback | None = None,
     ) -> None:
         from stepbox._engine.local import default_pools
 
         policy = DEFAULT_POLICY if policy is None else require_policy(policy)
         pool = default_pools.get(policy)
-        self._driver = _open(pool, policy, limits, workspace, rollback, on_output, notebook)
+        self._driver = _open(
+            pool, policy, limits, workspace, rollback, on_output, notebook, on_display
+        )
         _provide(self, tools, variables)
 
     @property
@@ -243,14 +247,15 @@ def _open(
     rollback: Rollback = True,
     on_output: OutputCallback | None = None,
     notebook: bool = False,
+    on_display: DisplayCallback | None = None,
 ) -> Driver:
     rollback = require_rollback(rollback)
-    dialect = _NOTEBOOK if require_flag("notebook", notebook) else None
+    dialect = NOTEBOOK if require_flag("notebook", notebook) else None
     limits = _DEFAULT_LIMITS if limits is None else require_limits(limits)
     folder = None if workspace is None else absolute_path("workspace", workspace)
-    listener = adapt(on_output)
+    listeners = Listeners(on_output, on_display)
     engine = pool.open(SessionSettings(limits, policy, folder, rollback, jobs_setting()))
-    driver = Driver(pool, engine, limits, listener)
+    driver = Driver(pool, engine, limits, listeners)
     driver.dialect, driver.policy = dialect, policy
     return driver
 

@@ -8,6 +8,7 @@ from stepbox._host.observe.watch import StepWatch, report_connections
 from stepbox._host.options import source_bytes
 from stepbox._host.tools.journal import Journal
 from stepbox._host.turns import Turn
+from stepbox._model.errors import UnavailableError
 from stepbox._model.limits import Limits, overlay, require_limits
 from stepbox._model.result import Result
 
@@ -15,6 +16,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import BinaryIO
 
+    from stepbox._host.pausing.paused_step import PausedStep
     from stepbox._host.pausing.replay import Replay
 
 
@@ -31,17 +33,18 @@ def run_step(
     source = code if script and isinstance(code, bytes) else source_bytes(code)
     text = code if isinstance(code, str) else code.decode(errors="replace")
     limits = driver.limits if override is None else overlay(driver.limits, require_limits(override))
-    is_live, turns = driver.on_output is not None, driver.turns
+    turns = driver.turns
     request = StepRequest(
-        source, limits, is_live, dialect=driver.dialect, stdin=stdin, script=script, **flags
+        source, limits, dialect=driver.dialect, stdin=stdin, script=script, **flags
     )
     with (
         turns.lock(),
         Turn(turns),
         StepWatch((session, driver.id, driver.steps + 1, text, limits), driver.engine) as watch,
     ):
-        warnings = [] if driver.paused is None else _drop_paused(driver)
-        result = _perform(driver, request, _journal(driver, request))
+        paused = driver.paused
+        warnings = [] if paused is None else _drop_paused(driver)
+        result = _perform(driver, request, _journal(driver, request), paused)
         result.warnings[:0] = warnings
         return watch.ended(result)
 
@@ -52,14 +55,13 @@ def resume_step(session: object, driver: Driver, override: Limits | None) -> Res
     with driver.turns.lock(), Turn(driver.turns):
         if (paused := driver.paused) is None:
             raise ValueError("the session has no paused step to resume")
-        is_live = driver.on_output is not None
-        request = paused.request(driver.limits, override, is_live, driver.dialect)
+        request = paused.request(driver.limits, override, driver.dialect)
         facts = (session, driver.id, driver.steps + 1, paused.pending.code, request.limits)
         with StepWatch(facts, driver.engine) as watch:
             journal = _journal(driver, request)
             journal.replay = replay = Replay(paused, journal, driver)
             driver.paused = None
-            return watch.ended(_perform(driver, request, journal, replay))
+            return watch.ended(_perform(driver, request, journal, paused, replay))
 
 
 def _journal(driver: Driver, step: StepRequest) -> Journal:
@@ -75,9 +77,15 @@ def _journal(driver: Driver, step: StepRequest) -> Journal:
 
 
 def _perform(
-    driver: Driver, request: StepRequest, journal: Journal, replay: Replay | None = None
+    driver: Driver,
+    request: StepRequest,
+    journal: Journal,
+    displaced: PausedStep | None,
+    replay: Replay | None = None,
 ) -> Result:
-    toolbox, outcome = driver.toolbox, None
+    toolbox, listeners, outcome = driver.toolbox, driver.listeners, None
+    request.live_output = listeners.on_output is not None
+    request.live_displays = listeners.on_display is not None
     toolbox.begin_step(journal)
     try:
         outcome = driver.perform(request, request.limits)
@@ -87,6 +95,9 @@ def _perform(
         if journal.is_stopping or replay is not None:
             return _conclude_pause(driver, journal, replay, request, result)
         return result
+    except UnavailableError:  # The step has not begun.
+        driver.paused = displaced
+        raise
     except BaseException:
         if outcome is not None:
             driver.engine.mark_unseen(outcome.step, outcome.result.state)

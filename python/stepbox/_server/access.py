@@ -40,6 +40,10 @@ def _names_loopback(host_header: str) -> bool:
         return False
 
 
+def _is_own_origin(headers: Headers) -> bool:
+    return headers["origin"].partition("://")[2].lower() == headers.get("host", "/").lower()
+
+
 class Access:
     """ASGI middleware in front of every route."""
 
@@ -61,8 +65,12 @@ class Access:
 
     def _refusal(self, scope: Scope) -> tuple[int, str, str] | None:
         headers, settings = Headers(scope=scope), self._service.settings
-        # A browser names the page's origin in every POST and WebSocket, and nothing else does.
-        if "origin" in headers:
+        # A browser names the page's origin in every POST and WebSocket. Some libraries name the
+        # server itself, which serves no page.
+        may_name_us = settings.token is not None or (
+            settings.is_loopback and scope["type"] == "websocket"
+        )
+        if "origin" in headers and not (may_name_us and _is_own_origin(headers)):
             return 403, "origin", "This server takes no requests from web pages."
         if settings.token is None:
             # A page whose own name has been pointed at this machine sends that name.

@@ -17,15 +17,19 @@ from starlette.types import ASGIApp
 import stepbox
 from stepbox._engine.remote import records
 from stepbox._server.access import Access
+from stepbox._server.http_protocol import KEEP_ALIVE_SECONDS, HttpProtocol
 from stepbox._server.job_queue import JobQueue
 from stepbox._server.judge_route import JudgeRoute
 from stepbox._server.mcp_route import mcp_app
 from stepbox._server.sandbox_fusion import SandboxFusion
-from stepbox._server.service import Service, log
+from stepbox._server.service import STOPPING, Service, log
 from stepbox._server.session_route import SessionRoute
 
+# Seconds for which a drain waits for the next call of a client that still has a session.
+_QUIET_PERIOD = 5.0
 
-def make_app(service: Service) -> ASGIApp:
+
+def make_app(service: Service, queue: JobQueue) -> ASGIApp:
     async def health(request: Request) -> Response:
         status = "draining" if service.is_draining else "ok"
         facts = {"status": status, "version": stepbox.__version__}
@@ -37,7 +41,6 @@ def make_app(service: Service) -> ASGIApp:
     async def metrics(request: Request) -> Response:
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
-    queue = JobQueue(service)
     fusion, mcp = SandboxFusion(service, queue), mcp_app(service)
     routes: list[BaseRoute] = [
         Route("/run_code", fusion.run_code, methods=["POST"]),
@@ -58,8 +61,11 @@ class Server(uvicorn.Server):
     def __init__(
         self, service: Service, drain: float, certfile: str | None, keyfile: str | None
     ) -> None:
+        self._queue = JobQueue(service)
         config = uvicorn.Config(
-            make_app(service),
+            make_app(service, self._queue),
+            http=HttpProtocol,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
             log_config=None,
             access_log=False,
             proxy_headers=False,
@@ -75,15 +81,22 @@ class Server(uvicorn.Server):
         self._service, self._drain = service, drain
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """It listens until the end, for /health and for the second connection that a save takes."""
         service, deadline = self._service, time.monotonic() + self._drain
-        service.is_draining = True
-        for listener in self.servers:
-            listener.close()
+        service.is_draining, service.last_active = True, time.monotonic()
+        service.names.drain(STOPPING)
+        self._queue.drain()
         log.warning("stepbox: stopping, with %d requests under way", service.requests_under_way)
-        while service.requests_under_way and time.monotonic() < deadline and not self.force_exit:
+        while self._is_in_use() and time.monotonic() < deadline and not self.force_exit:
             await asyncio.sleep(0.02)
         if service.requests_under_way:
             log.warning("stepbox: cancelling %d requests", service.requests_under_way)
-            await asyncio.to_thread(service.pool.close)
+        service.is_past_drain = True
+        await asyncio.to_thread(service.pool.close)
         await asyncio.sleep(0.05)  # The last replies need time to go out.
         await super().shutdown(sockets)
+
+    def _is_in_use(self) -> bool:
+        service = self._service
+        is_recent = time.monotonic() < service.last_active + _QUIET_PERIOD
+        return bool(service.requests_under_way or (service.open_sessions and is_recent))

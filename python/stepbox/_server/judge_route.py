@@ -8,16 +8,16 @@ from starlette.responses import Response
 
 from stepbox._host.datasets.case_shapes import cases_in
 from stepbox._host.judging import json_cases
-from stepbox._host.judging.judge import Problem
+from stepbox._host.judging.judge import JUDGE_OPTIONS, Problem
+from stepbox._host.options import source_bytes
+from stepbox._host.programs import SessionGroup
+from stepbox._model.ceilings import Ceilings
 from stepbox._model.errors import SandboxError
 from stepbox._model.limits import Limits, overlay
 from stepbox._model.result import StepError
-from stepbox._model.verdict import Verdict
-from stepbox._server.ceilings import Ceilings
-from stepbox._server.job_queue import TRY_AGAIN, JobQueue, json_response
+from stepbox._server.job_queue import Job, JobQueue, json_response
 from stepbox._server.service import Service, log
 
-_OPTIONS = ("limits", "compare", "tolerance", "stop_early", "isolated", "files", "each_test")
 _MOST_CASES = 10_000
 
 
@@ -47,29 +47,38 @@ class JudgeRoute:
         self._service, self._queue = service, queue
 
     async def serve(self, request: Request) -> Response:
-        return await self._queue.serve(request, self._answer)
+        return await self._queue.serve(request, self._parse)
 
-    def _answer(self, body: bytearray) -> Response:
+    def _parse(self, body: bytearray) -> Job | Response:
         try:
-            return json_response(self._judge(json_cases.loads(body)).to_dict())
-        except (TypeError, ValueError, RecursionError, StepError, SandboxError, OSError) as fault:
-            if self._service.is_draining:
-                return json_response({"detail": "The server is stopping. Try again."}, TRY_AGAIN)
-            if isinstance(fault, SandboxError | OSError):
-                log.error("stepbox: a solution could not be judged: %r", str(fault))
-                return json_response({"detail": str(fault)}, 500)
-            cause = "the checker failed: " * isinstance(fault, StepError)
-            return json_response({"detail": f"{cause}{fault}"[:4000]}, 422)
+            fields = json_cases.loads(body)
+            problem, solution = self._problem(fields), fields["solution"]
+            return Job(partial(self._judge, problem, solution), hash(source_bytes(solution)))
+        except (TypeError, ValueError, RecursionError) as fault:
+            return _malformed(str(fault))
 
-    def _judge(self, fields: object) -> Verdict:
+    def _problem(self, fields: object) -> Problem:
         if not isinstance(fields, dict) or not fields.keys() >= {"solution", "cases"}:
             raise ValueError('the request must be an object with "solution" and "cases"')
-        if unknown := fields.keys() - {"solution", "cases", *_OPTIONS}:
+        if unknown := fields.keys() - {"solution", "cases", *JUDGE_OPTIONS}:
             raise ValueError(f"there is no option {min(unknown)[:40]!r}")
         if len(cases := cases_in(fields["cases"])) > _MOST_CASES:
             raise ValueError(f"a request may have at most {_MOST_CASES:,} cases")
+        options = {name: fields[name] for name in JUDGE_OPTIONS if fields.get(name) is not None}
+        return _ProblemWithinCeilings(self._service.ceilings, cases, **options)
+
+    def _judge(self, problem: Problem, solution: str, group: SessionGroup) -> Response:
         ceilings = self._service.ceilings
-        options = {name: fields[name] for name in _OPTIONS if fields.get(name) is not None}
-        open_session = partial(self._service.pool.session, limits=ceilings.limits)
-        problem = _ProblemWithinCeilings(ceilings, cases, **options)
-        return problem.judge(open_session, ceilings.policy, fields["solution"])
+        open_session = partial(group.session, limits=ceilings.limits)
+        try:
+            return json_response(problem.judge(open_session, ceilings.policy, solution).to_dict())
+        except (TypeError, ValueError, RecursionError, StepError) as fault:
+            return _malformed("the checker failed: " * isinstance(fault, StepError) + str(fault))
+        except (SandboxError, OSError) as fault:
+            if not self._service.has_stopped(group):
+                log.error("stepbox: a solution could not be judged: %r", str(fault))
+            return json_response({"detail": str(fault)}, 500)
+
+
+def _malformed(cause: str) -> Response:
+    return json_response({"detail": cause[:4000]}, 422)

@@ -1,15 +1,18 @@
 """MCP over streamable HTTP."""
 
+import asyncio
 import contextlib
 import sys
 from collections.abc import AsyncIterator
 
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from stepbox._model.limits import Limits
-from stepbox._server.service import Service
+from stepbox._server import json_bodies
+from stepbox._server.service import STOPPING, Service
 
 
 class McpRoute:
@@ -26,9 +29,31 @@ class McpRoute:
         if self._app is None:
             text = "This server has no MCP SDK, which needs Python 3.11 or later."
             return await PlainTextResponse(text, 501)(scope, receive, send)
-        # A GET is a stream that stays open, which a drain must not wait for.
-        with self._service.busy() if scope["method"] == "POST" else contextlib.nullcontext():
-            await self._app(scope, receive, send)
+        if self._service.is_draining:
+            refusal = PlainTextResponse(STOPPING.capitalize(), 503, {"Connection": "close"})
+            return await refusal(scope, receive, send)
+        if scope["method"] != "POST":  # A GET stays open, and a drain must not wait for it.
+            return await self._app(scope, receive, send)
+        with self._service.busy():
+            await self._app(scope, _weighing(receive), send)
+
+
+def _weighing(receive: Receive) -> Receive:
+    """The SDK parses a body on the event loop, so it gets none with too many items."""
+    body = bytearray()
+
+    async def weigh_at_end() -> Message:
+        message = await receive()
+        body.extend(message.get("body", b""))
+        if body and not message.get("more_body"):
+            try:
+                await asyncio.to_thread(json_bodies.weigh, body)
+            except ValueError as fault:
+                raise HTTPException(413, str(fault)) from None
+            body.clear()
+        return message
+
+    return weigh_at_end
 
 
 def mcp_app(service: Service) -> McpRoute:

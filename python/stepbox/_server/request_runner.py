@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
+from functools import cache
 from queue import SimpleQueue
 from typing import TYPE_CHECKING, Any
 
 from stepbox._engine import messages
 from stepbox._engine.remote.records import EVENTS, describe_fault
-from stepbox._model.errors import SandboxError
+from stepbox._host.saving.worker_calls import AMPLE, SAVING, relaxed, with_room_for_pickle
+from stepbox._model.ceilings import Ceilings
 from stepbox._server.service import Service
 from stepbox._server.sessions import HeldSession
 
@@ -24,6 +26,13 @@ def _kept_sizes(request: Request) -> dict[str, int]:
     if isinstance(request, messages.CallRequest) and request.effect == "setup":
         return {f"<{request.key}>": len(request.function) + len(request.arguments)}
     return {}
+
+
+@cache
+def _for_saving(ceilings: Ceilings) -> Ceilings:
+    """Saving and loading get the room and the time that they have in a local session."""
+    limits = relaxed(with_room_for_pickle(ceilings.limits), AMPLE)
+    return Ceilings(limits, ceilings.policy)
 
 
 class RequestRunner:
@@ -45,7 +54,7 @@ class RequestRunner:
         # ("start", number, request), ("next",), ("abandon", call) or ("end",).
         self._orders: SimpleQueue[tuple[Any, ...]] = SimpleQueue()
         self._number = 0
-        self._is_held = False
+        self._is_held = self.has_lost_client = False
         self._open_tickets: set[int] = set()
         self.thread = threading.Thread(target=self._serve, name="stepbox-client", daemon=True)
         self.thread.start()
@@ -104,6 +113,8 @@ class RequestRunner:
             self._finish("raise", EVENTS, describe_fault(fault))
             return following
         _mention_ceiling(event, lowered)
+        if self.has_lost_client and isinstance(request, messages.StepRequest):
+            self._engine.mark_unseen(event.step, event.result.state)
         self._finish("return", EVENTS, event)
         if isinstance(request, messages.StepRequest):
             self._service.metrics.count_step("session", event.result)
@@ -111,12 +122,14 @@ class RequestRunner:
 
     def _admit(self, request: Any) -> dict[str, float]:
         """Bring `request` within the ceilings."""
-        if self._service.is_draining:
-            raise SandboxError("the server is shutting down, and takes no more requests")
+        if isinstance(request, messages.StepRequest):  # A client may still fetch and save.
+            self._service.require_serving()
         if not isinstance(getattr(request, "stdin", None), bytes | None):
             # The engine would take a number for one of the server's own descriptors.
             raise TypeError("stdin must be bytes")
         ceilings = self._service.ceilings
+        if isinstance(request, messages.CallRequest) and request.function.startswith(SAVING):
+            ceilings = _for_saving(ceilings)
         lowered: dict[str, float] = {}
         if hasattr(request, "limits"):
             request.limits, lowered = ceilings.lower(request.limits)
@@ -129,7 +142,9 @@ class RequestRunner:
             self._session.setup.charge(sizes)
         return lowered
 
-    def _pass_on(self, event: messages.ToolRequest | messages.Output) -> tuple[Any, ...] | None:
+    def _pass_on(
+        self, event: messages.ToolRequest | messages.Output | messages.Display
+    ) -> tuple[Any, ...] | None:
         holds = False
         if isinstance(event, messages.ToolRequest):
             self._open_tickets.add(event.ticket)

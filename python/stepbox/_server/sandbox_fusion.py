@@ -2,55 +2,86 @@
 
 import base64
 import json
+import math
 import signal
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import Base64Bytes, BaseModel, Field, ValidationError
+from pydantic import Base64Bytes, BaseModel, Field, ValidationError, field_validator
 from starlette.requests import Request
 from starlette.responses import Response
 
 from stepbox._engine.messages import Script
 from stepbox._host.options import input_bytes
+from stepbox._host.programs import SessionGroup
 from stepbox._host.runner import GradingRunner
 from stepbox._host.session import Session
 from stepbox._model.errors import SandboxError
 from stepbox._model.jupyter import as_jupyter
 from stepbox._model.limits import Limits
 from stepbox._model.result import Result
-from stepbox._server.job_queue import JobQueue, json_response
+from stepbox._server.job_queue import Job, JobQueue, json_response
 from stepbox._server.service import Service, log
 
 # Characters of each stream. SandboxFusion keeps 1 MiB.
 _OUTPUT = 16 << 20
+_MOST_ENTRIES, _MOST_MISTAKES = 20_000, 10
+_ENLARGE_STACK = "stepbox._guest.judging.case_setup.enlarge_stack"
 _PYTEST = "import sys, pytest\nsys.exit(pytest.main(['-p', 'no:cacheprovider', sys.argv[1]]))\n"
 
 Reply = dict[str, Any]
 
 
-class _Job(BaseModel):
+class _Request(BaseModel):
     memory_limit_MB: int | None = -1
     files: dict[str, Base64Bytes | None] = {}
     fetch_files: list[str] = []
 
+    @field_validator("files", "fetch_files", "cells", mode="before", check_fields=False)
+    @classmethod
+    def _require_few(cls, entries: object) -> object:
+        """Before they are checked one by one, since each mistake in them takes memory."""
+        if isinstance(entries, list | dict) and len(entries) > _MOST_ENTRIES:
+            raise ValueError(f"there may be at most {_MOST_ENTRIES:,}")
+        return entries
 
-class _Program(_Job):
+    def program(self) -> int:
+        raise NotImplementedError
+
+    def patience(self) -> float:
+        return math.inf
+
+
+class _Program(_Request):
     code: str
     language: str
     stdin: str | None = None
+    compile_timeout: Any = 10
     run_timeout: Annotated[float, Field(gt=0)] = 10
 
+    def program(self) -> int:
+        return hash(self.code)
 
-class _Notebook(_Job):
+    def patience(self) -> float:
+        """verl's. It scores a request that takes longer as a failed case."""
+        given = self.compile_timeout
+        is_period = type(given) in (int, float) and 0 <= given < 2**31
+        return (float(given) if is_period else 10) + self.run_timeout + 10
+
+
+class _Notebook(_Request):
     cells: list[str]
     cell_timeout: Annotated[float, Field(ge=0)] = 0
     total_timeout: Annotated[float, Field(gt=0)] = 45
     kernel: Literal["python3"] = "python3"
 
+    def program(self) -> int:
+        return hash(tuple(self.cells))
 
-Job = TypeVar("Job", bound=_Job)
+
+Fields = TypeVar("Fields", bound=_Request)
 
 
 def _reply(status: str, message: str, **fields: object) -> Reply:
@@ -85,7 +116,7 @@ def _cell(result: Result) -> Reply:
     return cell
 
 
-def _unused_name(stem: str, job: _Job) -> str:
+def _unused_name(stem: str, job: _Request) -> str:
     taken = {path.removeprefix("./") for path in job.files}
     while f"{stem}.py" in taken:
         stem += "_"
@@ -97,32 +128,41 @@ class SandboxFusion:
         self._service, self._queue = service, queue
 
     async def run_code(self, request: Request) -> Response:
-        return await self._queue.serve(request, partial(self._answer, _Program, self._run_program))
+        return await self._queue.serve(request, partial(self._parse, _Program, self._run_program))
 
     async def run_jupyter(self, request: Request) -> Response:
-        return await self._queue.serve(request, partial(self._answer, _Notebook, self._run_cells))
+        return await self._queue.serve(request, partial(self._parse, _Notebook, self._run_cells))
 
-    def _answer(self, model: type[Job], run: Callable[[Job], Reply], body: bytearray) -> Response:
+    def _parse(
+        self, model: type[Fields], run: Callable[[Fields, SessionGroup], Reply], body: bytearray
+    ) -> Job | Response:
         try:
-            return json_response(run(model.model_validate(json.loads(body))))
+            job = model.model_validate(json.loads(body))
         except ValidationError as mistakes:
-            return json_response(
-                {"detail": mistakes.errors(include_input=False, include_context=False)}, 422
-            )
+            told = mistakes.errors(include_input=False, include_context=False)[:_MOST_MISTAKES]
+            for mistake in told:  # A place may quote a file's name.
+                mistake["loc"] = tuple(p[:200] if type(p) is str else p for p in mistake["loc"])
+            return json_response({"detail": told}, 422)
         except (ValueError, RecursionError) as mistake:
-            if not self._service.is_draining:
-                return json_response({"detail": str(mistake)}, 422)
-            return json_response(_reply("SandboxError", "The server has stopped."))
+            return json_response({"detail": str(mistake)}, 422)
+        return Job(partial(self._answer, partial(run, job)), job.program(), job.patience())
+
+    def _answer(self, run: Callable[[SessionGroup], Reply], group: SessionGroup) -> Response:
+        try:
+            return json_response(run(group))
+        except ValueError as mistake:
+            return json_response({"detail": str(mistake)[:4000]}, 422)
         except (SandboxError, OSError) as fault:
-            log.error("stepbox: a program could not be run: %r", str(fault))
+            if not self._service.has_stopped(group):
+                log.error("stepbox: a program could not be run: %r", str(fault))
             return json_response(_reply("SandboxError", str(fault)))
 
-    def _open(self, job: _Job, timeout: float, **options: Any) -> Session:
+    def _open(self, job: _Request, group: SessionGroup, timeout: float, **options: Any) -> Session:
         ceilings = self._service.ceilings
         asked = {**ceilings.limits._given, "timeout": timeout, "output": _OUTPUT}
         if (job.memory_limit_MB or 0) > 0:
             asked["memory"] = f"{job.memory_limit_MB}MiB"
-        session = self._service.pool.session(limits=ceilings.lower(Limits(**asked))[0], **options)
+        session = group.session(limits=ceilings.lower(Limits(**asked))[0], **options)
         try:
             for path, data in job.files.items():
                 if data is not None and "IGNORE_THIS_FILE" not in path:
@@ -132,7 +172,7 @@ class SandboxFusion:
             raise ValueError(f"a file cannot be written: {mistake}") from None
         return session
 
-    def _fetch(self, session: Session, job: _Job, notes: list[str]) -> dict[str, str]:
+    def _fetch(self, session: Session, job: _Request, notes: list[str]) -> dict[str, str]:
         files, room = {}, self._service.ceilings.limits.value_size or 2**63
         for path in dict.fromkeys(job.fetch_files):
             try:
@@ -146,18 +186,20 @@ class SandboxFusion:
                 notes.append(f"{path!r} is left out: {fault}")
         return files
 
-    def _run_program(self, job: _Program) -> Reply:
+    def _run_program(self, job: _Program, group: SessionGroup) -> Reply:
         if job.language not in ("python", "pytest"):
             message = f"This server runs python and pytest, and no {job.language[:30]!r}."
             return _reply("SandboxError", message, compile_result=None, run_result=None)
         source, script = job.code, Script(_unused_name("main", job))
-        with self._open(job, job.run_timeout) as session:
+        with self._open(job, group, job.run_timeout, rollback=False) as session:
             if job.language == "pytest":
                 source, script.args = _PYTEST, [_unused_name("test_main", job)]
                 session.write_file(script.args[0], job.code)
             runner = GradingRunner(session)
             # The limit is on CPU time, so that a wait for a busy machine's cores is no timeout.
             limits = self._service.ceilings.for_judging(runner.limits)
+            if (job.memory_limit_MB or 0) > 0:  # SandboxFusion then gives the stack as much.
+                runner.call(_ENLARGE_STACK, limits.memory, limits=Limits(), effect="change")
             result = runner.run(source, script=script, stdin=input_bytes(job.stdin), limits=limits)
             notes = list(result.warnings)
             files = self._fetch(session, job, notes)
@@ -172,13 +214,13 @@ class SandboxFusion:
             files=files,
         )
 
-    def _run_cells(self, job: _Notebook) -> Reply:
+    def _run_cells(self, job: _Notebook, group: SessionGroup) -> Reply:
         ceilings, started = self._service.ceilings.limits, time.monotonic()
         deadline = started + min(job.total_timeout, ceilings.total_timeout or job.total_timeout)
         longest = min(job.cell_timeout or job.total_timeout, ceilings.timeout or job.total_timeout)
         cells, notes, room = [], [], ceilings.value_size or 2**63
         status, code = "Finished", 0
-        with self._open(job, longest, notebook=True) as session:
+        with self._open(job, group, longest, notebook=True) as session:
             for source in job.cells:
                 left = max(deadline - time.monotonic(), 1e-3)
                 result = session.run(source, limits=Limits(timeout=min(left, longest)))

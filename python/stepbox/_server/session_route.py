@@ -15,6 +15,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 import stepbox
 from stepbox._engine.remote import records
 from stepbox._engine.remote.fields import FROM_CLIENT, FROM_SERVER, REVISIONS
+from stepbox._host.named.lease import LocalLease
 from stepbox._server.request_runner import RequestRunner
 from stepbox._server.service import Service, log
 from stepbox._server.sessions import HeldSession, Sessions
@@ -24,7 +25,11 @@ _PROTOCOL_ERROR, _IDLE = 1002, 4000
 _OPENING_TIME = 30.0
 _UNSENT_EVENTS = 4
 _OPEN_CALLS = 8
-_SMALL_MESSAGE = 1 << 20
+# A larger message is decoded on a thread, so that the loop goes on.
+_SMALL_MESSAGE = 16 << 10
+# What a message may take in memory, beyond twice its size. Its bulk is in byte strings.
+_ROOM_FOR_ITEMS = 64 << 20
+_WAIT_FOR_NAMES = ("attach", "delete", "rename")
 
 
 class _Broken(Exception):
@@ -42,6 +47,10 @@ class SessionRoute:
         }
         # Enough that sessions whose calls are slow cannot hold up the others.
         self.threads = ThreadPoolExecutor(4 + 2 * service.settings.max_sessions, "stepbox-call")
+        self.waiting_threads = ThreadPoolExecutor(
+            4 * service.settings.max_sessions + 64, "stepbox-name"
+        )
+        self.decoding_threads = ThreadPoolExecutor(2, "stepbox-decode")
 
     async def serve(self, socket: WebSocket) -> None:
         offered = [name for name in REVISIONS if name in socket.scope["subprotocols"]]
@@ -55,9 +64,10 @@ class SessionRoute:
         await socket.accept(offered[-1])
         await _Client(self, socket, self.records[offered[-1]]).serve()
 
-    def describe(self) -> dict[str, object]:
+    def describe(self, revision: int) -> dict[str, object]:
         service = self.service
-        return {
+        service.require_serving()
+        return ({"has_store": service.names.has_store} if revision else {}) | {
             "version": stepbox.__version__,
             "limits": service.ceilings.limits,
             "policy": service.ceilings.policy,
@@ -94,10 +104,14 @@ class _Client:
             for task in tasks:
                 task.cancel()
             self._has_gone = True
+            if self._runner is not None:
+                self._runner.has_lost_client = True
             self._room.release(_UNSENT_EVENTS)
             # A session that is being opened has to be closed too.
             await asyncio.gather(*self._calls, return_exceptions=True)
             await self._in_thread(self._close)
+            while not self._outbox.empty():
+                self._outbox.get_nowait()
         if farewell is not None:
             with contextlib.suppress(WebSocketDisconnect, RuntimeError, asyncio.TimeoutError):
                 await asyncio.wait_for(self._socket.close(*farewell), 1)
@@ -108,9 +122,11 @@ class _Client:
             self._last_active = time.monotonic()
             data = received.pop("bytes", None) or b""
             try:
-                # Bulk is in byte strings, so a message takes little more room than its size.
-                room = 2 * len(data) + 16 * _SMALL_MESSAGE
-                kind, *parts = route.codec.decode(route.codec.Encoded(data), self._records, room)
+                if len(data) <= _SMALL_MESSAGE:
+                    kind, *parts = self._decode(data)
+                else:
+                    threads = route.decoding_threads
+                    kind, *parts = await self._loop.run_in_executor(threads, self._decode, data)
                 del data
                 await self._obey(kind, *parts)
                 del parts
@@ -119,6 +135,10 @@ class _Client:
                 # A close frame's reason has at most 123 bytes.
                 return _PROTOCOL_ERROR, f"a message was malformed: {str(fault)!a}"[:120]
         return None
+
+    def _decode(self, data: bytes) -> Any:
+        codec = self._route.codec
+        return codec.decode(codec.Encoded(data), self._records, 2 * len(data) + _ROOM_FOR_ITEMS)
 
     async def _obey(self, kind: object, *parts: Any) -> None:
         runner, session = self._runner, self._session
@@ -154,7 +174,8 @@ class _Client:
             raise _Broken("a session is being opened")
         action = partial(self._method(method), *arguments)
         await self._call_places.acquire()
-        task = asyncio.create_task(self._call(number, action))
+        threads = self._route.waiting_threads if method in _WAIT_FOR_NAMES else self._route.threads
+        task = asyncio.create_task(self._call(number, action, threads))
         self._calls.add(task)
 
     def _method(self, name: str) -> Callable[..., object]:
@@ -162,9 +183,13 @@ class _Client:
         methods: dict[str, Callable[..., object]]
         if session is None:
             methods = {
-                "describe": route.describe,
+                "describe": partial(route.describe, self._records.revision),
                 "open": lambda *given: self._hold(route.sessions.open(*given)),
                 "adopt": lambda ticket: self._hold(route.sessions.adopt(ticket)),
+                "attach": lambda *given: self._hold(route.sessions.attach(*given)),
+                "has": route.sessions.has,
+                "delete": route.sessions.delete,
+                "rename": route.sessions.rename,
             }
         else:
             methods = {
@@ -181,27 +206,42 @@ class _Client:
                 "list_files": session.engine.list_files,
                 "close": self._close,
             }
+            if isinstance(lease := session.engine, LocalLease):
+                methods |= {"take_up": lease.take_up, "keep_paused": lease.keep_paused}
         if name not in methods:
             raise _Broken(f"there is no method {name[:30]!r} now")
         return methods[name]
 
-    async def _call(self, number: int, action: Callable[[], object]) -> None:
+    async def _call(
+        self, number: int, action: Callable[[], object], threads: ThreadPoolExecutor
+    ) -> None:
         with self._service.busy():
-            try:
-                reply = self._encode("return", number, await self._in_thread(action))
-            except Exception as fault:
-                reply = self._encode("raise", number, records.describe_fault(fault))
+            reply = await self._loop.run_in_executor(threads, self._answer, number, action)
         self._calls.discard(asyncio.current_task())
+        self._count_request(0)
         self._outbox.put_nowait((reply, self._call_places.release))
+
+    def _answer(self, number: int, action: Callable[[], object]) -> bytes:
+        try:
+            return self._encode("return", number, action())
+        except Exception as fault:
+            return self._encode("raise", number, records.describe_fault(fault))
 
     def _in_thread(self, action: Callable[[], object]) -> asyncio.Future[object]:
         return self._loop.run_in_executor(self._route.threads, action)
 
-    def _hold(self, session: HeldSession) -> dict[str, str]:
+    def _hold(self, session: HeldSession) -> dict[str, object]:
         self._session = session
         self._runner = RequestRunner(self._service, session, self._send_from_thread, self._done)
         log.info("stepbox: %r opened a session", self._socket.client)
-        return {"workspace": session.engine.workspace(), "workspace_key": session.workspace_key}
+        engine = session.engine
+        facts: dict[str, object] = {
+            "workspace": engine.workspace(),
+            "workspace_key": session.workspace_key,
+        }
+        if isinstance(engine, LocalLease):
+            facts |= {"is_live": engine.is_live, "was_last_caller": engine.was_last_caller}
+        return facts
 
     def _close(self) -> None:
         if self._session is not None:
@@ -219,6 +259,8 @@ class _Client:
         self._requests += change
         self._service.requests_under_way += change
         self._last_active = time.monotonic()
+        if self._session is not None:
+            self._service.last_active = self._last_active
 
     def _done(self) -> None:
         self._loop.call_soon_threadsafe(self._count_request, -1)
@@ -229,8 +271,11 @@ class _Client:
     def _send_from_thread(self, kind: str, number: int, content: object) -> None:
         if not self._has_gone:
             self._room.acquire()
-            entry = (self._encode(kind, number, content), self._room.release)
-            self._loop.call_soon_threadsafe(self._outbox.put_nowait, entry)
+            self._loop.call_soon_threadsafe(self._post, self._encode(kind, number, content))
+
+    def _post(self, data: bytes) -> None:
+        if not self._has_gone:
+            self._outbox.put_nowait((data, self._room.release))
 
     async def _write(self) -> tuple[int, str] | None:
         with contextlib.suppress(WebSocketDisconnect, RuntimeError):

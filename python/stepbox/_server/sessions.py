@@ -6,11 +6,16 @@ import contextlib
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepbox._engine.messages import SessionSettings
-from stepbox._model.errors import SandboxError
+from stepbox._host.named.lease import LocalLease
+from stepbox._host.named.store import require_key
+from stepbox._host.options import require_rollback, require_wait
+from stepbox._model.errors import UnavailableError
+from stepbox._model.limits import Limits
 from stepbox._model.result import Error
 from stepbox._server.service import Service
 
@@ -23,6 +28,12 @@ T = TypeVar("T")
 _ENTRY_SIZE = 4096
 # Each session that joins a workspace may grow it by Limits.disk again.
 _MOST_GUESTS = 32
+# Seconds that one call may wait for a name. The client then calls again.
+_LONGEST_WAIT = 5.0
+
+
+def _bounded(wait: float) -> float:
+    return min(require_wait(wait), _LONGEST_WAIT)
 
 
 class Quota:
@@ -68,8 +79,11 @@ class Sessions:
         self._open: set[HeldSession] = set()
         # Forks that no connection holds yet, each with its parent.
         self._unadopted: dict[str, tuple[HeldSession, HeldSession]] = {}
+        # The quota of each named session, which lasts from caller to caller.
+        self._quotas: weakref.WeakKeyDictionary[object, Quota] = weakref.WeakKeyDictionary()
 
     def open(self, asked: SessionSettings, workspace_key: str | None) -> HeldSession:
+        self._service.require_serving()
         ceilings = self._service.ceilings
         settings = SessionSettings(**vars(asked))
         settings.limits = ceilings.lower(asked.limits)[0]
@@ -77,11 +91,7 @@ class Sessions:
         host = None if asked.workspace is None else self._workspace_owner(workspace_key)
         settings.workspace = None if host is None else host.engine.workspace()
         engine = self._with_place(lambda: self._service.engines.open(settings))
-        setup = Quota(
-            ceilings.limits.memory,
-            "the variables and tools sent to this session would pass the server's memory limit of "
-            "{:,} bytes",
-        )
+        setup = self._new_quota()
         if host is None:
             return self._hold(HeldSession(engine, secrets.token_urlsafe(), setup))
         # Only the first owner's key opens the folder, since only it keeps the folder alive.
@@ -93,8 +103,44 @@ class Sessions:
             raise ValueError("the session whose workspace was to be shared is closed")
         return guest
 
+    def _new_quota(self) -> Quota:
+        return Quota(
+            self._service.ceilings.limits.memory,
+            "the variables and tools sent to this session would pass the server's memory limit of "
+            "{:,} bytes",
+        )
+
+    def attach(self, key: str, asked: dict[str, Any], caller: str, wait: float) -> HeldSession:
+        """The registry bounds named sessions, so they take none of the places here."""
+        service = self._service
+        if type(asked) is not dict or not asked.keys() <= {"limits", "policy", "rollback"}:
+            raise TypeError("a named session's options are limits, policy and rollback")
+        if type(caller) is not str or not 0 < len(caller) <= 64:
+            raise TypeError("a caller is known by a text of up to 64 characters")
+        require_rollback(asked.get("rollback", True))
+        options = {**asked, "limits": service.ceilings.lower(asked.get("limits", Limits()))[0]}
+        if "policy" in asked:
+            options["policy"] = service.ceilings.narrow(asked["policy"])
+        lease = service.names.attach(
+            require_key(key), service.pool.session, options, _bounded(wait), caller=caller
+        )
+        with self._lock:
+            setup = self._quotas.setdefault(lease.named, self._new_quota())
+        return self._hold(HeldSession(lease, "", setup))
+
+    def has(self, key: str) -> bool:
+        return self._service.names.has(require_key(key))
+
+    def delete(self, key: str, wait: float) -> None:
+        self._service.names.delete(require_key(key), _bounded(wait))
+
+    def rename(self, key: str, new_key: str, wait: float) -> None:
+        if key != new_key:
+            self._service.names.rename(require_key(key), require_key(new_key), _bounded(wait))
+
     def fork(self, parent: HeldSession, disposable: object = False) -> str | Error:
         """The ticket with which a new connection adopts the fork."""
+        self._service.require_serving()
         return self._fork(parent, lambda: parent.engine.fork(bool(disposable)))
 
     def fork_to_read(self, parent: HeldSession) -> str | Error:
@@ -126,7 +172,10 @@ class Sessions:
     def adopt(self, ticket: str) -> HeldSession:
         with self._lock:
             if ticket not in self._unadopted:
-                raise ValueError("there is no such fork")
+                raise ValueError(
+                    "there is no such fork. Behind a load balancer, a fork has to reach the server "
+                    "that has its session."
+                )
             return self._unadopted.pop(ticket)[0]
 
     def close(self, session: HeldSession) -> None:
@@ -134,11 +183,13 @@ class Sessions:
             tickets = [key for key, (_, parent) in self._unadopted.items() if parent is session]
             closing = {session, *(self._unadopted.pop(key)[0] for key in tickets)} & self._open
             self._open -= closing
+            self._service.open_sessions = len(self._open)
         for each in closing:
             try:
                 each.engine.close()
             finally:
-                self._places.release()
+                if not isinstance(each.engine, LocalLease):
+                    self._places.release()
                 self._service.metrics.sessions.dec()
 
     def _workspace_owner(self, key: str | None) -> HeldSession:
@@ -160,7 +211,7 @@ class Sessions:
         """Takes one of the server's places, which stays taken unless `make` raises."""
         if not self._places.acquire(blocking=False):
             self._service.metrics.refusals.labels("sessions").inc()
-            raise SandboxError(
+            raise UnavailableError(
                 f"the server has all of its {self._service.settings.max_sessions} sessions open "
                 "(stepbox serve --max-sessions). Close one, or try again later."
             )
@@ -173,5 +224,6 @@ class Sessions:
     def _hold(self, session: HeldSession) -> HeldSession:
         with self._lock:
             self._open.add(session)
+            self._service.open_sessions = len(self._open)
         self._service.metrics.sessions.inc()
         return session

@@ -1,7 +1,6 @@
 """Opens and describes the sessions of an integration, all with the same options."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from stepbox import Session
@@ -29,17 +28,12 @@ class SessionFactory:
         check_option_names(options)
         self.policy = effective_policy(options.get("policy"), pool)
         self.tools = searchable(tools, options.get("variables") or ())
-        self._pool = pool
+        self.pool = pool
+        self.make: Callable[..., Session] = Session if pool is None else pool.session
         self.options = {**options, "tools": self.tools or None, "policy": self.policy}
 
     def open(self) -> Session:
-        make: Callable[..., Session] = Session if self._pool is None else self._pool.session
-        return make(**self.options)
-
-    def load(self, path: Path, tools: NamedTools) -> Session:
-        """`tools` join the factory's, so that the saved variables can refer to them."""
-        load: Callable[..., Session] = Session.load if self._pool is None else self._pool.load
-        return load(path, **{**self.options, "tools": {**self.tools, **tools}})
+        return self.make(**self.options)
 
     def check(self) -> None:
         """Raise now for a bad option or a machine without a sandbox, not in an agent's run."""
@@ -49,4 +43,4 @@ class SessionFactory:
         """`tools` are told of in place of the factory's."""
         options = {name: self.options[name] for name in _DESCRIBED if name in self.options}
         options |= {} if tools is None else {"tools": tools}
-        return describe(**options, images=images, final_answer=False)
+        return describe(**options, pool=self.pool, images=images, final_answer=False)

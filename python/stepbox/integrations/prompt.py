@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
-from stepbox import Limits, Policy
-from stepbox._host.extension import effective_policy, given_limits
+from stepbox import Limits, Policy, Pool
+from stepbox._host.extension import effective_policy, given_limits, within_ceilings
 from stepbox.integrations._observation import Observation, observation
 from stepbox.integrations._signatures.catalog import searchable
 from stepbox.integrations._signatures.functions import Tools, by_name
@@ -25,15 +25,17 @@ def describe(
     images: bool = True,
     final_answer: bool = True,
     notebook: bool = False,
+    pool: Pool | None = None,
 ) -> str:
     """Text for a prompt about a session with these options. The wording may change.
 
     It names variables and environment variables, but never holds their values. Pass
     `images=False` if the model is not shown `Result.images`, and `final_answer=False` if it
-    answers in some other way.
+    answers in some other way. With a `pool`, it tells of that pool's policy and ceilings.
     """
-    limits = Limits(**given_limits(limits))
-    policy = effective_policy(policy, None)
+    limits, policy = within_ceilings(
+        pool, Limits(**given_limits(limits)), effective_policy(policy, pool)
+    )
     basics = [
         "Code runs in CPython, one step at a time. Variables, functions and imports stay from one "
         "step to the next. You see what a step prints, and the value of its last expression."

@@ -1,6 +1,7 @@
 #include "host/process/budget.h"
 
 #include <algorithm>
+#include <system_error>
 
 #include "sys/proc_files.h"
 
@@ -18,6 +19,15 @@ constexpr std::uint64_t kUnwindingHeadroom = std::uint64_t{64} << 20;
 
 bool passed(const std::optional<double>& limit, sys::Duration used) {
   return limit && used >= sys::from_seconds(*limit);
+}
+
+// It only words an error, so a host that is out of descriptors goes on without it.
+std::optional<sys::Duration> cpu_wait_if_readable(pid_t pid) {
+  try {
+    return sys::cpu_wait(pid);
+  } catch (const std::system_error&) {
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -114,6 +124,7 @@ std::optional<Stop> Budget::check(sys::Instant now) {
   if (now - newer_mark_.at >= kRecent) older_mark_ = std::exchange(newer_mark_, {now, cpu_});
   if (auto stop = compare_memory(tree_->memory())) return stop;
   charged_at_check_ = charged(now);
+  if (!earlier_cpu_wait_) earlier_cpu_wait_ = cpu_wait_if_readable(tree_->worker().pid());
   if (passed(limits_.cpu_time, cpu_)) return Stop{Cause::kCpuTime};
   if (has_timed_out(now)) return Stop{Cause::kTimeout};
   if (passed(limits_.total_timeout, now - start_)) return Stop{Cause::kTotalTimeout};
@@ -141,6 +152,16 @@ bool Budget::is_computing(sys::Instant now) const {
   if (4 * (cpu_ - older_mark_.used) > now - older_mark_.at) return true;
   // On a crowded machine, code that computes gets little CPU but is always runnable.
   return tree_->is_runnable();
+}
+
+std::optional<sys::Duration> Budget::starved_after(sys::Instant now) const {
+  const sys::Duration elapsed = charged(now);
+  if (cpu_wait_ || !earlier_cpu_wait_ || in_tool() || 4 * cpu_ > elapsed) return std::nullopt;
+  // The kernel counts a wait only when it ends.
+  const bool has_never_run = cpu_ == sys::Duration::zero() && elapsed > kRecent;
+  const auto wait = cpu_wait_if_readable(tree_->worker().pid());
+  const bool has_mostly_waited = wait && 2 * (*wait - *earlier_cpu_wait_) > elapsed;
+  return has_never_run || has_mostly_waited ? std::optional(cpu_) : std::nullopt;
 }
 
 Usage Budget::usage(sys::Instant now) {

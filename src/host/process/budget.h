@@ -42,6 +42,8 @@ class Budget {
   const Limits& limits() const { return limits_; }
   sys::Instant next_check(sys::Instant now) const;
   bool is_computing(sys::Instant now) const;
+  // Its CPU time, if the step has had little and spent most of its time in line for more.
+  std::optional<sys::Duration> starved_after(sys::Instant now) const;
   std::uint64_t memory() const { return memory_; }
   Usage usage(sys::Instant now);
 
@@ -71,6 +73,8 @@ class Budget {
   sys::Duration charged_at_check_{};
   // As last read. Empty unless it is forgiven.
   std::optional<sys::Duration> cpu_wait_;
+  // At the first check, which spares short steps the reading.
+  std::optional<sys::Duration> earlier_cpu_wait_;
   CpuMark older_mark_;
   CpuMark newer_mark_;
   std::uint64_t memory_ = 0;

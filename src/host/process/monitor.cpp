@@ -98,6 +98,7 @@ void Monitor::close_wake() {
 void Monitor::want_stop(Stop stop) {
   if (step_.phase != StepPhase::kRunning) return;
   stop.computing = is_clock(stop.cause) && budget_.is_computing(sys::Clock::now());
+  if (is_clock(stop.cause)) stop.starved_after = budget_.starved_after(sys::Clock::now());
   stop.in_tool = budget_.in_tool();
   advance(step_event::StopWanted{std::move(stop)});
 }

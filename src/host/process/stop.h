@@ -44,6 +44,8 @@ struct Stop {
   sys::Instant at = sys::Clock::now();
   // The share of `amount` that is counted for pipes and sockets.
   std::uint64_t buffers = 0;
+  // How long the step had a CPU, if it met a clock because it mostly waited for one.
+  std::optional<sys::Duration> starved_after{};
 };
 
 }  // namespace stepbox::host

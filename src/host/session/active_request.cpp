@@ -90,6 +90,7 @@ void ActiveRequest::send() {
   // Outside a step, a tool's call would be in no result.
   const Exchange::Options options{.tools = is_step() ? &session_.state.setup.tool_names() : nullptr,
                                   .live_output = is_step() && step_->live_output,
+                                  .live_displays = is_step() && step_->live_displays,
                                   .stops_at_output_limit = enforcement.stops_at_output_limit,
                                   .is_script = is_script_,
                                   .launcher = &session_.pool.launcher()};

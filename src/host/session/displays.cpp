@@ -110,20 +110,21 @@ std::optional<std::uint64_t> weigh(const Display& display) {
 
 }  // namespace
 
-void Displays::take(const wire::Display& message, std::string_view body, std::uint64_t printed) {
+const Display* Displays::take(const wire::Display& message, std::string_view body,
+                              std::uint64_t printed) {
   if (message.action == wire::DisplayAction::kClear) {
     entries_.clear();
     weight_ = pictures_ = dropped_pictures_ = dropped_others_ = 0;
-    return;
+    return nullptr;
   }
   Entry entry{message.id, read_display(message, body)};
   entry.display.position = printed;
   entry.is_picture = entry.display.png() != nullptr;
   entry.weight = weigh(entry.display).value_or(UINT64_MAX);
-  keep(std::move(entry), message.action == wire::DisplayAction::kUpdate);
+  return keep(std::move(entry), message.action == wire::DisplayAction::kUpdate);
 }
 
-void Displays::keep(Entry entry, bool is_update) {
+const Display* Displays::keep(Entry entry, bool is_update) {
   auto old = entries_.rend();
   if (is_update) old = std::ranges::find(entries_.rbegin(), entries_.rend(), entry.id, &Entry::id);
   const bool replaces = old != entries_.rend();
@@ -133,16 +134,14 @@ void Displays::keep(Entry entry, bool is_update) {
   if (entry.weight > room_ - weight || pictures > kMaxPictures ||
       (!replaces && entries_.size() == kMaxOutputs)) {
     ++(entry.is_picture ? dropped_pictures_ : dropped_others_);
-    return;
+    return nullptr;
   }
   weight_ = weight + entry.weight;
   pictures_ = pictures;
-  if (replaces) {
-    entry.display.position = old->display.position;
-    *old = std::move(entry);
-  } else {
-    entries_.push_back(std::move(entry));
-  }
+  if (!replaces) return &entries_.emplace_back(std::move(entry)).display;
+  entry.display.position = old->display.position;
+  *old = std::move(entry);
+  return &old->display;
 }
 
 void Displays::fill(Report& report, const Capture& standard_output,

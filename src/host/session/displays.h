@@ -19,8 +19,9 @@ class Displays {
   Displays(std::uint64_t room, std::optional<std::uint64_t> text_limit)
       : room_(room), text_limit_(text_limit) {}
 
-  // `printed` counts the characters of stdout so far. Throws wire::Malformed.
-  void take(const wire::Display& message, std::string_view body, std::uint64_t printed);
+  // `printed` counts the characters of stdout so far. Throws wire::Malformed. Gives the output
+  // until the next call, or null if it was not kept.
+  const Display* take(const wire::Display& message, std::string_view body, std::uint64_t printed);
 
   // Once `standard_output` has all its text. Adds warnings about what was left out.
   void fill(Report& report, const Capture& standard_output, std::vector<Warning>& warnings);
@@ -33,7 +34,7 @@ class Displays {
     bool is_picture = false;
   };
 
-  void keep(Entry entry, bool is_update);
+  const Display* keep(Entry entry, bool is_update);
   // Whether any was cut.
   bool bound_texts(Report& report) const;
 

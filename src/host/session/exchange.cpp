@@ -61,6 +61,7 @@ Event Exchange::next() {
       return *std::exchange(call_, std::nullopt);
     }
     if (passed_output_limit()) monitor_.stop({Cause::kOutput});
+    if (auto output = take_output()) return std::move(*output);
     if (done_) continue;
     if (monitor_.halted()) {
       // A frozen worker may have answered just in time. What it has sent is bounded by the socket.
@@ -195,7 +196,9 @@ std::optional<ToolRequest> Exchange::take_call(wire::Frame frame) {
 void Exchange::take_display(const wire::Frame& frame) {
   const auto message = frame.as<wire::Display>();
   output_.read_waiting();
-  displays_.take(message, frame.body.view(), output_.standard_output().characters());
+  const Display* kept =
+      displays_.take(message, frame.body.view(), output_.standard_output().characters());
+  if (options_.live_displays && kept != nullptr && !kept->forms.empty()) output_.pass_on(*kept);
   if (message.reply_id != 0) connection_.writer.add(wire::ToolReply{message.reply_id});
 }
 

@@ -43,6 +43,7 @@ class Exchange {
     // Without them, every call is refused.
     const std::set<std::string>* tools = nullptr;
     bool live_output = false;
+    bool live_displays = false;
     bool stops_at_output_limit = false;
     // A script may close the channel and run on, until its process ends.
     bool is_script = false;

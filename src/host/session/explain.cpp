@@ -104,6 +104,14 @@ struct Wording {
 Wording word_clock(const Stop& stop, double limit, const std::string& field) {
   const std::string at_limit =
       " at its time limit of " + format_seconds(limit) + " (Limits." + field + ")";
+  if (stop.starved_after) {
+    const auto ran = std::chrono::duration_cast<std::chrono::milliseconds>(*stop.starved_after);
+    return {std::string("it was still ") + (stop.computing ? "computing" : "waiting") + at_limit +
+                ", but the machine was busy and had given it only " +
+                format_count(static_cast<std::uint64_t>(ran.count())) + " ms of CPU time",
+            "The code may not be at fault, so it is worth running again. Look for a loop that "
+            "never ends if it is stopped once more."};
+  }
   if (stop.computing) {
     return {"it was still computing" + at_limit,
             "Look for a loop that never ends, or use a faster method or less data."};

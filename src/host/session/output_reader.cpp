@@ -48,6 +48,10 @@ void OutputReader::pass_on(Stream stream, std::string text) {
   if (is_live_ && !text.empty()) live_.push_back({stream, std::move(text)});
 }
 
+void OutputReader::pass_on(const Display& display) {
+  live_.push_back({Stream::kStdout, {}, std::make_shared<const Display>(display)});
+}
+
 std::shared_ptr<const sys::Fd> OutputReader::lend_buffer() {
   // Requests that come faster than the listener takes the text must not pile it up.
   if (!live_.empty()) return nullptr;

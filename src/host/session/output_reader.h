@@ -16,6 +16,8 @@ namespace stepbox::host {
 struct Output {
   Stream stream;
   std::string text;
+  // If it is not null, the code has shown this instead of printing.
+  std::shared_ptr<const Display> display{};
 };
 
 // Gathers one request's stdout and stderr, from their pipes and from the print buffer.
@@ -43,6 +45,8 @@ class OutputReader {
 
   bool passed_limit() const { return captures_[0].omitted() > 0 || captures_[1].omitted() > 0; }
 
+  // After the text so far, even if that is not live.
+  void pass_on(const Display& display);
   // Live output that is still to be passed on.
   std::optional<Output> take_live();
   // At the request's end, and after any kill: the text, and the warnings about it.

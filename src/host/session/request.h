@@ -59,6 +59,7 @@ struct StepRequest {
   Limits limits;
   wire::Dialect dialect;
   bool live_output = false;
+  bool live_displays = false;
   // No step follows, so no checkpoint is taken.
   bool is_last = false;
   StandardInput input;

@@ -14,9 +14,11 @@ from stepbox._engine.messages import Outcome, Progress, SessionSettings, StepReq
 from stepbox._engine.remote.connection import Address, Connection
 from stepbox._engine.remote.records import EVENTS
 from stepbox._model.errors import SandboxError
+from stepbox._model.limits import Limits
 from stepbox._model.policy import Policy, Protection
 from stepbox._model.result import Error
 from stepbox._values.portable import decoding, encoding
+from stepbox._values.portable.bounds import UNBOUNDED
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import Encoded, Event, Request
@@ -49,12 +51,13 @@ class RemoteEngine:
 
     def __init__(self, pool: RemotePool, method: str, *arguments: object) -> None:
         self._pool = pool
-        self._connection = Connection(pool.address, pool.max_request)
+        self._connection = pool.connection_for(method)
         try:
-            opened = self._connection.call(method, *arguments)
+            opened = self.opened = self._connection.call(method, *arguments)
         except BaseException:
             self._connection.close()
             raise
+        self._connection.holds = "named session" if method == "attach" else "session"
         self._workspace: str = opened["workspace"]
         self.workspace_key: str = opened["workspace_key"]
         self._is_closed = False
@@ -75,6 +78,8 @@ class RemoteEngine:
 
     def send_ahead(self, number: int, request: Request, /) -> None:
         """The server begins it when those before it have ended. `start` then only waits for it."""
+        if getattr(request, "live_displays", False) and self._connection.revision < 1:
+            raise SandboxError("the server's stepbox is too old to have on_display")
         self._connection.send("start", number, request)
         self._last_sent = number
 
@@ -122,7 +127,11 @@ class RemoteEngine:
         return self._adopt(self._call("fork", disposable))
 
     def fork_to_read(self) -> RemoteEngine | Error:
-        return self._adopt(self._call("fork_to_read"))
+        ticket = self._call("fork_to_read")
+        try:
+            return self._adopt(ticket)
+        except ValueError as fault:  # A load balancer has chosen another server.
+            raise SandboxError(str(fault)) from None
 
     def continue_from(self, step: int, sources: dict[int, str], warnings: list[str], /) -> None:
         self._call("continue_from", step, sources, warnings)
@@ -220,22 +229,37 @@ class RemotePool:
     is_local = False
 
     def __init__(self, address: Address) -> None:
-        self.address = address
-        connection = Connection(address)
-        try:
-            facts = connection.call("describe")
-        finally:
-            connection.close()
+        self.address, self.max_request = address, UNBOUNDED
+        self._pid = os.getpid()
+        self._is_closed = False
+        facts = self.call("describe")
+        self.limits: Limits = facts["limits"]
+        self.has_store: bool = facts.get("has_store", False)
         self.policy: Policy = facts["policy"]
-        self.max_request: int = facts["max_request"]
+        self.max_request = facts["max_request"]
         self.codec: Codec = _PortableCodec(self.max_request)
         self.cores: int = facts["cores"]
         self.spare: int = facts["spare"]
         self._protections: list[Protection] = facts["protections"]
-        self._pid = os.getpid()
         self._lock = threading.Lock()
         self._engines: weakref.WeakSet[RemoteEngine] = weakref.WeakSet()
-        self._is_closed = False
+
+    def connection_for(self, method: str) -> Connection:
+        self.require_own()
+        self._require_open()
+        connection = Connection(self.address, self.max_request)
+        if connection.revision < 1 and method not in ("describe", "open", "adopt"):
+            connection.close()
+            raise SandboxError("the server's stepbox is too old to have named sessions")
+        return connection
+
+    def call(self, method: str, *arguments: object) -> Any:
+        """A method that needs no session."""
+        connection = self.connection_for(method)
+        try:
+            return connection.call(method, *arguments)
+        finally:
+            connection.close()
 
     def open(self, settings: SessionSettings, /) -> RemoteEngine:
         self.require_own()

@@ -8,17 +8,17 @@ import socket
 import threading
 import weakref
 from collections import defaultdict, deque
-from ssl import SSLContext
+from ssl import SSLCertVerificationError, SSLContext
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from websockets import Subprotocol
-from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidProxy, InvalidStatus, WebSocketException
 from websockets.sync.client import connect
 
 from stepbox._engine.remote import records
 from stepbox._engine.remote.fields import FROM_CLIENT, FROM_SERVER, REVISIONS
-from stepbox._model.errors import SandboxError
+from stepbox._model.errors import SandboxError, SessionLostError, UnavailableError
 from stepbox._values.portable.bounds import UNBOUNDED
 from stepbox._values.portable.decoding import decode
 from stepbox._values.portable.encoding import Encoded, encode
@@ -28,6 +28,13 @@ _RECORDS = {
     for revision, name in enumerate(REVISIONS)
 }
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
+# What a load balancer says while it has no server to offer.
+_TRY_LATER = (429, 502, 503, 504)
+_LOSSES = {
+    "session": "Any step was cancelled, and the session is gone with its variables and files. "
+    "Open a new one.",
+    "named session": "Any step was cancelled, or has ended unseen. Attach the session again.",
+}
 # Waits are cut into periods, since Windows handles Ctrl-C only between them.
 _WAIT_PERIOD = 0.2
 # Whatever goes wrong with a connection is raised to its user.
@@ -45,7 +52,7 @@ class Address:
             raise ValueError(f'{url!r} is no URL such as "http://127.0.0.1:8080"')
         if ssl is not None and _SCHEMES[parts.scheme] != "wss":
             raise ValueError("ssl= needs a URL that starts with https://")
-        token = token.strip() if token else parts.password
+        token = token.strip() if token else unquote(parts.password or "")
         if token and not (token.isascii() and token.isprintable()):
             raise ValueError("a token is printable ASCII")
         self.name = parts.netloc.rpartition("@")[2]
@@ -84,12 +91,13 @@ class Connection:
         except InvalidStatus as refusal:
             response = refusal.response
             reason = bytes(response.body).decode(errors="replace").strip()[:300]
-            raise SandboxError(
+            raise (UnavailableError if response.status_code in _TRY_LATER else SandboxError)(
                 f"the server at {self._name} refused the connection "
                 f"(HTTP {response.status_code}): {reason!r}"
             ) from None
-        except (OSError, WebSocketException) as fault:
-            raise SandboxError(
+        except (OSError, WebSocketException, ImportError) as fault:  # A proxy may need a package.
+            is_lasting = isinstance(fault, SSLCertVerificationError | InvalidProxy | ImportError)
+            raise (SandboxError if is_lasting else UnavailableError)(
                 f"no stepbox server could be reached at {self._name}: {fault}"
             ) from None
         self.close = weakref.finalize(self, _shut_down, self._socket.socket, os.getpid())
@@ -103,6 +111,7 @@ class Connection:
         self._replies: defaultdict[int, deque[tuple[str, Any]]] = defaultdict(deque)
         self._is_read = False
         self._loss: str | None = None
+        self.holds = ""
 
     def send(self, *message: object) -> None:
         """A lost connection shows in the next `receive`, after the replies that came before."""
@@ -133,7 +142,8 @@ class Connection:
                     kind, content = self._replies[number].popleft()
                     break
                 if self._loss is not None:
-                    raise SandboxError(self._loss)
+                    kind_of_loss = SessionLostError if self.holds else UnavailableError
+                    raise kind_of_loss(self._loss)
                 self._is_read = True
             self._read()
         if kind == "raise":
@@ -166,8 +176,6 @@ class Connection:
                 self._changed.notify_all()
 
     def _lose(self, how: str) -> None:
-        self._loss = (
-            f"the connection to the server at {self._name} {how}. Any step was cancelled, and the "
-            "session is gone with its variables and files. Open a new one."
-        )
+        what_now = _LOSSES.get(self.holds, "Try again.")
+        self._loss = f"the connection to the server at {self._name} {how}. {what_now}"
         self.close()

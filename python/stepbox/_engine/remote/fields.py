@@ -103,6 +103,7 @@ FROM_CLIENT = _BOTH_WAYS | {
         "source limits",
         {"live_output": False, "is_last": False, "is_judged": False}
         | {"dialect": None, "stdin": None, "script": None},
+        added={1: {"live_displays": False}},
         read={"is_judged": _is_judged},
         build=_judged(messages.StepRequest),
     ),
@@ -151,5 +152,7 @@ FROM_SERVER = _BOTH_WAYS | {
     ),
     "ToolRequest": Record(messages.ToolRequest, "ticket name arguments detached"),
     "Output": Record(messages.Output, "stream text"),
+    "Display": Record(messages.Display, "forms"),
+    "History": Record(messages.History, "step paused is_doubtful unheard loss"),
     "Progress": Record(messages.Progress, "cpu_time memory line"),
 }

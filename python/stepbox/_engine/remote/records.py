@@ -7,14 +7,22 @@ from operator import attrgetter
 from typing import Any
 
 from stepbox._engine.remote.fields import Record
-from stepbox._model.errors import SandboxError
+from stepbox._model.errors import SandboxError, SessionLostError, UnavailableError
 
 PATH = "/v1/session"
 # The `number` of the replies that are a request's events.
 EVENTS = 0
 
 _EMBEDDED_CBOR, _RECORD = 24, 27
-_FAULTS: tuple[type[Exception], ...] = (SandboxError, ValueError, TypeError)
+_FAULTS: tuple[type[Exception], ...] = (
+    UnavailableError,
+    SessionLostError,
+    SandboxError,
+    ValueError,
+    TypeError,
+)
+# Characters of a fault's text, which may quote what the client sent.
+_LONGEST_FAULT = 8000
 _REQUIRED = object()
 
 
@@ -58,12 +66,15 @@ class Records:
     ) -> None:
         self._writers = {each.kind: _writer(name, each, revision) for name, each in sent.items()}
         self._builders = {name: _builder(name, each, revision) for name, each in received.items()}
-        self._wrap = wrap
+        self._wrap, self.revision = wrap, revision
 
     def reduce(self, value: Any, room: int) -> tuple[int, object]:
         if (write := self._writers.get(type(value))) is None:
             return _EMBEDDED_CBOR, value.__bytes__()
         return _RECORD, write(value)
+
+    def let_threads_run(self) -> None:
+        """The native decoder calls this in a long message, to hand over the GIL."""
 
     def weigh(self, content: object) -> int:
         return 512
@@ -79,9 +90,14 @@ class Records:
 
 def describe_fault(fault: Exception) -> list[object]:
     if isinstance(fault, OSError):
-        return ["OSError", fault.strerror or str(fault), fault.errno, fault.filename]
+        return [
+            "OSError",
+            fault.strerror or str(fault),
+            fault.errno,
+            fault.filename and fault.filename[:_LONGEST_FAULT],
+        ]
     kind = next((each for each in _FAULTS if isinstance(fault, each)), SandboxError)
-    return [kind.__name__, str(fault)]
+    return [kind.__name__, str(fault)[:_LONGEST_FAULT]]
 
 
 def rebuild_fault(name: str, message: str, *details: Any) -> Exception:

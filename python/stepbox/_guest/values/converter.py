@@ -35,7 +35,11 @@ class GuestConverter(Converter):
 
     def __init__(self) -> None:
         self.holdings = Holdings()
-        self._classes: dict[int, type] = {}
+        # By the host's number: each class, and the description that it was made from.
+        self._classes: dict[int, tuple[type, list[Any]]] = {}
+        # Every class that a host has sent, by its module and name there.
+        self._received: dict[tuple[str, str], dict[type, list[Any]]] = {}
+        self._unnumbered: set[tuple[str, str]] = set()
         self._numbers: dict[type, int] = {}
         self._numbers_by_name: dict[tuple[str, str], int] = {}
         self._packages: set[str] = set()  # Of the types converted since with_own_text last ran.
@@ -49,7 +53,16 @@ class GuestConverter(Converter):
         )
 
     def received_classes(self) -> list[type]:
-        return list(self._classes.values())
+        return [kind for kinds in self._received.values() for kind in kinds]
+
+    def change_host(self, class_names: list[tuple[str, str]]) -> None:
+        """Another host goes on with the session. These are the classes that it has numbered."""
+        self.holdings.host += 1
+        self._classes, self._numbers, self._numbers_by_name = {}, {}, {}
+        self._unnumbered = set(self._received)
+        for number, name in enumerate(class_names):
+            if kinds := self._received.get(name):
+                self._class(number, [*kinds.values()][-1])
 
     def opaque(self, value: object) -> Opaque:
         kind: Any = type(value)
@@ -98,14 +111,24 @@ class GuestConverter(Converter):
         return reduced
 
     def _class(self, number: int, description: list[Any]) -> type:
-        if number not in self._classes:
-            from stepbox._guest.values import classes as guest_classes
+        kind, known = self._classes.get(number, (object, None))
+        # The reprs are for a default that does not equal itself.
+        if known == description or (known and repr(known) == repr(description)):
+            return kind
+        from stepbox._guest.values import classes as guest_classes
 
-            kind = self._classes.setdefault(number, guest_classes.find_or_make(*description))
-            self._numbers[kind] = number
-            if description[1] != "__main__":  # The code may import the real one later.
-                self._numbers_by_name[description[1], description[2]] = number
-        return self._classes[number]
+        name = (description[1], description[2])
+        namesakes = self._received.setdefault(name, {})
+        # What an earlier host sent under this name now stands for this class.
+        earlier = [*namesakes] if name in self._unnumbered else []
+        self._unnumbered.discard(name)
+        same = [each for each in earlier if namesakes[each] == description]
+        kind = same[-1] if same else guest_classes.find_or_make(*description)
+        self._classes[number], namesakes[kind] = (kind, description), description
+        self._numbers |= dict.fromkeys([*earlier, kind], number)
+        if name[0] != "__main__":  # The code may import the real one later.
+            self._numbers_by_name[name] = number
+        return kind
 
     def _number(self, kind: type) -> int | None:
         name = (kind.__module__, kind.__qualname__)

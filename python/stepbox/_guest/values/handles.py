@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
 
+# No host gives this number out.
+NO_OBJECT = 2**40 - 1
+
 
 class Holdings:
     """The handles that one worker holds."""
@@ -14,6 +17,8 @@ class Holdings:
     def __init__(self) -> None:
         # Since the host was last told. The engine takes them from this very list.
         self.released: list[int] = []
+        # Counts the hosts. Each numbers its handles from 0, so an earlier one's name nothing.
+        self.host = 0
         # Makes a method's stub from its full name, its description and its handle.
         self.bind: Callable[[str, Any, Handle], object] | None = None
 
@@ -26,16 +31,20 @@ class Handle:
     """An object that stays in the host. Pass it to a tool."""
 
     # Named so as not to hide an exposed method.
-    __slots__ = ("_holdings_", "_identity_", "_methods_", "_number_", "_type_name_")
+    __slots__ = ("_given_", "_holdings_", "_host_", "_identity_", "_methods_", "_type_name_")
 
     def __init__(
         self, holdings: Holdings, number: int, identity: int, name: str, methods: dict[str, Any]
     ) -> None:
         self._holdings_ = holdings
-        self._number_ = number
+        self._host_, self._given_ = holdings.host, number
         self._identity_ = identity
         self._type_name_ = name
         self._methods_ = methods
+
+    @property
+    def _number_(self) -> int:
+        return self._given_ if self._host_ == self._holdings_.host else NO_OBJECT
 
     def __del__(self) -> None:
         self._holdings_.released.append(self._number_)

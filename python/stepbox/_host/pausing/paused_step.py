@@ -46,13 +46,13 @@ class PausedStep:
                 id_of(call)
 
     def request(
-        self, session: Limits, given: Limits | None, is_live: bool, dialect: Dialect | None
+        self, session: Limits, given: Limits | None, dialect: Dialect | None
     ) -> StepRequest:
         limits = self.limits or session
         if given is not None:
             limits = overlay(limits, require_limits(given))
         source = source_bytes(self.pending.code)
-        return StepRequest(source, limits, is_live, dialect=dialect, stdin=self.stdin)
+        return StepRequest(source, limits, dialect=dialect, stdin=self.stdin)
 
     def warnings_if_dropped(self) -> list[str]:
         pending = self.pending_call

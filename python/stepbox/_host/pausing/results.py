@@ -117,7 +117,7 @@ def _paused(
     result = result._replace(tool_calls=records)
     if request.is_last or request.script is not None:
         return result, None
-    printed = {"stdout": result.stdout, "stderr": result.stderr}
+    printed = {"stdout": result.stdout, "stderr": result.stderr, "display": journal.displayed}
     streamed = dict(earlier.streamed) if earlier else {}
     for stream, count in journal.streamed.items():
         if count >= streamed.get(stream, (0, ""))[0]:

@@ -2,8 +2,8 @@
 
 import os
 import stat
-from collections.abc import Callable
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from contextvars import Context
 from typing import Any, BinaryIO, TypeVar
 
@@ -48,23 +48,57 @@ def load(
     options: dict[str, Any],
 ) -> S:
     check_option_names(options)
-    name, workspace, policy = file_path(path), options.get("workspace"), options.get("policy")
+    workspace = options.get("workspace")
+    with _reading(file_path(path), workspace, options.get("policy")) as reader:
+        driver = driver_of(session := open_session(**options))
+        try:
+            with _undone_on_failure(driver, workspace) as additions:
+                _fill(driver, reader, additions, [])
+                _restore_paused(driver, reader)
+        except BaseException:
+            driver.close()
+            raise
+    return session
+
+
+def load_into(driver: Driver, path: str, workspace: object, notes: list[str]) -> None:
+    """For a new session. A paused step stays in `paused_bytes`, and `notes` are for the model."""
+    with (
+        _reading(path, workspace, driver.policy) as reader,
+        _undone_on_failure(driver, workspace) as additions,
+    ):
+        _fill(driver, reader, additions, notes)
+
+
+@contextmanager
+def _reading(path: str, workspace: object, policy: object) -> Iterator[Reader]:
     writable = [] if workspace is None else [absolute_path("workspace", workspace)]
     writable += policy.write if isinstance(policy, Policy) else ()
-    with _open(name, writable) as file:
-        reader = Reader(file, name)
+    with _open(path, writable) as file:
+        reader = Reader(file, path)
         # A large file is checked as it goes into the worker, unless its files would stay behind.
         if reader.header["state"] <= LARGE or workspace is not None:
             reader.verify()
-        session, additions = open_session(**options), list[Any]()
-        try:
-            _fill(driver_of(session), reader, None if workspace is None else additions)
-        except BaseException:
-            with closing(driver_of(session)) as driver:
-                # In a context of its own, which a cancel of the load does not reach.
-                Context().run(_remove, driver, additions)
-            raise
-    return session
+        yield reader
+
+
+@contextmanager
+def _undone_on_failure(driver: Driver, workspace: object) -> Iterator[list[Any] | None]:
+    additions: list[Any] = []
+    try:
+        yield None if workspace is None else additions
+    except BaseException:
+        # In a context of its own, which a cancel of the load does not reach.
+        Context().run(_remove, driver, additions)
+        raise
+
+
+def _restore_paused(driver: Driver, reader: Reader) -> None:
+    data, driver.paused_bytes = driver.paused_bytes, b""
+    try:
+        driver.paused = restore(data, driver) if data else None
+    except ValueError as fault:
+        raise reader.refusal(f"its paused step is malformed ({fault})") from None
 
 
 def _open(path: str, writable: list[str]) -> BinaryIO:
@@ -84,7 +118,7 @@ def _remove(driver: Driver, additions: list[Any]) -> None:
             call(driver, relaxed(driver.limits, AMPLE), "restoring.remove", additions)
 
 
-def _fill(driver: Driver, reader: Reader, additions: list[Any] | None) -> None:
+def _fill(driver: Driver, reader: Reader, additions: list[Any] | None, notes: list[str]) -> None:
     """`additions` is told what the load is about to put in the workspace."""
     header, limits = reader.header, driver.limits
     if limits.value_size is not None and header["pending"] > 2 * limits.value_size + _SLACK:
@@ -102,12 +136,8 @@ def _fill(driver: Driver, reader: Reader, additions: list[Any] | None) -> None:
         reader.verify()  # Which names the real cause, if the file is damaged.
         refuse = reader.damage if failure.error.type == "MalformedState" else reader.refusal
         raise refuse(_reason(failure.error)[:1000]) from None
-    if header["pending"]:
-        try:
-            driver.paused = restore(reader.pending(), driver)
-        except ValueError as fault:
-            raise reader.refusal(f"its paused step is malformed ({fault})") from None
-    notes = notes_for(header, facts, driver.engine.workspace())
+    driver.paused_bytes = reader.pending()
+    notes = list(dict.fromkeys([*notes, *notes_for(header, facts, driver.engine.workspace())]))
     texts = {name[len("<step ") : -1]: text for name, text in facts["sources"].items()}
     sources = {int(n): as_text(text) for n, text in texts.items() if n.isdecimal() and len(n) < 10}
     driver.engine.continue_from(header["step"], sources, notes)

@@ -62,7 +62,7 @@ class _Save:
     def _write(self) -> tuple[SaveReport | None, list[str]]:
         """Also returns the files that changed meanwhile."""
         driver = self._driver
-        pending, warnings = b"", list[str]()
+        pending, warnings = driver.paused_bytes, list[str]()
         if driver.paused is not None:
             pending, warnings = store(driver.paused, driver)
         with closing(WorkerCopy(driver, self._optional)) as copy:

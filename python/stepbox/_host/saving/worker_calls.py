@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 # The least time, in seconds, for a call that runs the code's own methods, and for one that is known
 # not to hang. A session's limits may suit only small steps.
 BRIEF, AMPLE = 2.0, 60.0
+SAVING = "stepbox._guest.saving."
 _VALUE_SIZE = 64 << 20
 _MOST_UNDER_WAY = 6
 
@@ -42,7 +43,7 @@ def request_for(
     driver: Driver, limits: Limits, function: str, arguments: object, effect: Effect = "query"
 ) -> CallRequest:
     encoded = driver.codec.encode(arguments, driver.converter)
-    return CallRequest(f"stepbox._guest.saving.{function}", encoded, limits, effect, function)
+    return CallRequest(SAVING + function, encoded, limits, effect, function)
 
 
 def _perform(driver: Driver, request: CallRequest) -> tuple[Any, Usage]:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 # The worker chooses how many arguments there are. Past this, their digests are taken at once.
 _ARGUMENT_ROOM = 16 << 20
+_DISPLAY_ROOM = 64 << 10
 # The least time, in seconds, that the calls under way get to end once their step has paused.
 _LEAST_WAIT = 30.0
 
@@ -60,6 +61,8 @@ class Journal:
         self.withheld: list[int] = []
         # How many characters of each stream the step has printed live.
         self.streamed: dict[str, int] = {}
+        # The stream "display", which has a line for each output that was shown live.
+        self.displayed = ""
 
     def begin(self, request: ToolRequest) -> Call:
         call = self.calls[request.ticket] = Call(request.name)
@@ -116,6 +119,17 @@ class Journal:
         start = self.streamed.get(stream, 0)
         self.streamed[stream] = start + len(text)
         return text if self.replay is None else self.replay.unseen(stream, start, text)
+
+    def is_unseen_display(self, forms: dict[str, Any]) -> bool:
+        from hashlib import blake2b
+
+        digest = blake2b(digest_size=12)
+        for content in (*forms, *forms.values()):
+            digest.update(content if type(content) is bytes else content.encode())
+        line = f"{digest.hexdigest()}\n"
+        if len(self.displayed) < _DISPLAY_ROOM:
+            self.displayed += line
+        return bool(self.unseen("display", line))
 
     def end(self) -> None:
         self.has_ended, self.is_stopping = True, False

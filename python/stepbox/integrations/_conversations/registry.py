@@ -1,33 +1,49 @@
-"""One session for each conversation, for frameworks that never say when one is over."""
+"""A named session for each conversation, for frameworks that never say when one is over."""
 
+import _thread
 import asyncio
-import atexit
 import contextlib
 import errno
-import logging
 import os
-import queue
+import secrets
 import threading
-import time
+import uuid
 import weakref
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Hashable, Iterator, Mapping
 from concurrent.futures import Future
+from functools import partial
 
-from stepbox import AsyncSession, Session, StepError
-from stepbox._host.extension import require_count
-from stepbox.integrations._conversations.conversation import Conversation, Reply, Unavailable
+from stepbox import (
+    AsyncSession,
+    SandboxError,
+    Session,
+    SessionLostError,
+    StepError,
+    UnavailableError,
+)
+from stepbox._host.extension import IDLE_TIMEOUT as IDLE_TIMEOUT
+from stepbox._host.extension import (
+    WAIT,
+    async_session_around,
+    attach,
+    key_of,
+    own_names,
+    stored_names,
+)
+from stepbox.integrations._conversations.conversation import Conversation, Reply, Step, Unavailable
 from stepbox.integrations._conversations.nested_calls import NestedCalls
-from stepbox.integrations._conversations.store import Slot, Store
 from stepbox.integrations._session_factory import NamedTools, SessionFactory
 
-IDLE_TIMEOUT = 1800.0
 MAX_SESSIONS = 64
-# How many conversations are remembered after their sessions, so that the model can be told.
+# How many conversations are remembered between their calls, of those that need it.
 _REMEMBERED = 10_000
-_LONGEST_SLEEP = 3600.0
-
-_logger = logging.getLogger("stepbox")
+# How often a step is taken to another server, when those before it were stopping.
+_MOVES = 2
+_CLOSED = (
+    "The session was closed, so its variables and temporary files are gone. A new one has taken "
+    "its place."
+)
 
 
 class Run:
@@ -50,11 +66,17 @@ class Run:
         return self is other or (self.owner() is not None and self.owner() is other.owner())
 
 
-class Conversations:
-    """Sessions by key. Each opens on first use, and its steps run in the order they were asked.
+def _is_lasting(key: object) -> bool:
+    """Whether another process would write the same key in the same way."""
+    if type(key) is tuple:
+        return all(map(_is_lasting, key))
+    return type(key) in (str, bytes, int, uuid.UUID)
 
-    A session closes when it has been idle for too long, when its `Run` is over, or to make room.
-    With a `store` it is saved first, as it is when it pauses and when the program exits.
+
+class Conversations:
+    """Each call attaches its conversation's session. Calls run in the order they were asked.
+
+    The sessions are the pool's own named ones if it has a store and `store` is not given.
     """
 
     def __init__(
@@ -64,45 +86,32 @@ class Conversations:
         max_sessions: int,
         store: str | os.PathLike[str] | None = None,
     ) -> None:
-        if isinstance(idle_timeout, bool) or not isinstance(idle_timeout, int | float | None):
-            raise TypeError(f"idle_timeout must be seconds or None, not {idle_timeout!r}")
-        if idle_timeout is not None and not idle_timeout > 0:
-            raise ValueError(f"idle_timeout must be above 0, not {idle_timeout!r}")
-        self._max_sessions = require_count("max_sessions", max_sessions)
+        self._own_names = own_names(store, idle_timeout, max_sessions)
+        shared = stored_names(factory.pool) if store is None else None
+        self._names = self._own_names if shared is None else shared
+        self.has_store = self._names.has_store
         factory.check()
         self.factory = factory
-        self._idle_timeout = float("inf") if idle_timeout is None else idle_timeout
         self._lock = threading.Lock()
-        self._open: dict[Hashable, Conversation] = {}
-        self._lost: OrderedDict[Hashable, str] = OrderedDict()
-        # Wakes the sweeper. The garbage collector may do so in a thread that holds the lock.
-        self._wake: queue.SimpleQueue[object] = queue.SimpleQueue()
-        self._is_sweeping = False
-        self._store = None if store is None else Store(store)
-        self._closing: weakref.WeakValueDictionary[Hashable, Conversation]
-        self._closing = weakref.WeakValueDictionary()
-        if self._store is not None:
-            atexit.register(_close_at_exit, weakref.ref(self), os.getpid())
+        self._known: OrderedDict[Hashable, Conversation] = OrderedDict()
 
     def __contains__(self, key: Hashable) -> bool:
+        """For a lasting key, this may ask a server."""
         with self._lock:
-            return key in self._lost or self._has_session(key)
-
-    def _slot(self, key: Hashable) -> Slot | None:
-        return None if self._store is None else self._store.slot(key)
-
-    def _has_session(self, key: Hashable) -> bool:
-        if key in self._open:
-            return True
-        slot = self._slot(key)
-        return slot is not None and (key in self._closing or slot.exists())
+            if key in self._known:
+                return True
+        with _refusals():
+            return _is_lasting(key) and self._names.has(key_of(key))
 
     def run(self, key: Hashable, code: str, calls: NestedCalls | None = None) -> Reply:
-        asked_at = time.monotonic()
-        with self._turn(key) as (conversation, session):
-            resumes = conversation.begin_step(code, calls, asked_at)
-            result = session.resume() if resumes else session.run(code)
-            return conversation.end_step(result, calls, resumes)
+        step = Step(calls)
+        with self._turn(key) as conversation:
+            for moves in range(_MOVES + 1):
+                with self._attach(conversation) as session, _unless_refused(moves < _MOVES):
+                    resumes = step.begin(conversation, session, code)
+                    result = session.resume() if resumes else session.run(code)
+                    return step.end(conversation, session, result)
+        raise AssertionError
 
     async def run_async(
         self,
@@ -113,189 +122,183 @@ class Conversations:
         calls: NestedCalls | None = None,
     ) -> Reply:
         """`tools` join the factory's, in place of the last step's. `files` are written first."""
-        asked_at = time.monotonic()
-        async with self._turn_async(key, tools) as (conversation, session):
-            code = code if calls is None else calls.code_to_run(code, conversation.pending)
-            resumes = conversation.begin_step(code, calls, asked_at)
+        step = Step(calls)
+
+        async def run(conversation: Conversation, awaitable: AsyncSession) -> Reply:
+            session = conversation.session
+            assert session is not None
+            source = code if calls is None else calls.code_to_run(code, session.pending)
+            resumes = step.begin(conversation, session, source)
             for path, data in (files or {}).items():
                 try:
-                    await session.write_file(path, data)
+                    await awaitable.write_file(path, data)
                 except OSError as fault:
                     raise ValueError(f"{path!r} cannot be written: {fault.strerror}") from fault
-            if tools is not None:
-                await session.set_tools({**self.factory.tools, **tools})
             try:
-                result = await (session.resume() if resumes else session.run(code))
+                result = await (awaitable.resume() if resumes else awaitable.run(source))
             except asyncio.CancelledError:
                 # The session itself tells the next step if this one left anything behind.
                 conversation.note = conversation.note or "An earlier call was cancelled."
                 raise
-            if session.pending is None:
-                return conversation.end_step(result, calls, resumes)
-            return await asyncio.to_thread(conversation.end_step, result, calls, resumes)
+            return step.end(conversation, session, result)
+
+        async with self._turn_async(key) as conversation:
+            for moves in range(_MOVES + 1):
+                async with self._attach_async(conversation, tools) as awaitable:
+                    with _unless_refused(moves < _MOVES):
+                        return await run(conversation, awaitable)
+        raise AssertionError
 
     def write_file(self, key: Hashable, path: str, data: str | bytes) -> None:
-        with _original_errors(), self._turn(key) as (conversation, session):
-            conversation.will_change()
-            try:
-                session.write_file(path, data)
-            finally:
-                if session.pending is not None:  # An outdated save's step cannot be resumed.
-                    conversation.save()
+        with _original_errors(), self._turn(key) as turn, self._attach(turn) as session:
+            session.write_file(path, data)
 
     def read_file(self, key: Hashable, path: str) -> bytes:
-        with self._lock:
-            if not self._has_session(key):
+        with _original_errors():
+            if key not in self:
                 raise FileNotFoundError(errno.ENOENT, "The conversation has no session", path)
-        with _original_errors(), self._turn(key) as (_, session):
-            return session.read_file(path)
+            with self._turn(key) as conversation, self._attach(conversation) as session:
+                return session.read_file(path)
 
     async def reset(self, key: Hashable) -> str:
         """Reset a conversation's session. Returns the note that the next reply would have had."""
-        async with self._turn_async(key) as (conversation, session):
-            conversation.will_change()
-            await session.reset()
+        async with self._turn_async(key) as conversation:
+            async with self._attach_async(conversation) as session:
+                await session.reset()
             note, conversation.note = conversation.note, ""
             return note
 
     def close(self, key: Hashable | None = None) -> None:
         """Close one conversation's session for good, or all for now, with any running step."""
+        if key is not None:
+            with _original_errors():
+                if key in self:
+                    with self._queue(key, may_reenter=True) as (conversation, _):
+                        self._names.delete(conversation.name, WAIT)
+                        conversation.note = _CLOSED
+            return
         with self._lock:
-            keys = list(self._open) if key is None else [key] * (key in self._open)
-            closing = [self._remove(each, "was closed") for each in keys]
-            if key is None:
-                closing += self._closing.values()
-            elif not closing:
-                closing.append(Conversation(self.factory, self._slot(key), self._closing.get(key)))
-        self._wake.put(None)
-        for conversation in closing:
-            if key is None:
-                _close_one_of_many(conversation)
-            else:
-                conversation.close(is_over=True)
+            known = list(self._known.items())
+        for each, conversation in known:
+            if (session := conversation.session) is not None:
+                session.close()
+            if not conversation.is_stored and self._names is not self._own_names:
+                with contextlib.suppress(SandboxError, ValueError):  # The pool has gone first.
+                    self.close(each)
+        self._own_names.put_away_all()
 
     def rename(self, key: Hashable, new_key: Hashable) -> None:
-        """Give another key to a conversation that has no call running, and save it."""
-        self.forget(new_key)
+        """Give a lasting key to a conversation that has no call running, and save it."""
         with self._lock:
-            if (conversation := self._open.pop(key, None)) is None:
-                return
-            self._open[new_key], conversation.slot = conversation, self._slot(new_key)
-        conversation.save()
+            conversation = self._known.pop(key, None)
+            self._known.pop(new_key, None)
+        if conversation is not None:
+            self._names.rename(conversation.name, key_of(new_key), WAIT)
 
     def forget(self, key: Hashable) -> None:
         """Close the session of a conversation that cannot come back."""
-        self.close(key)
         with self._lock:
-            self._lost.pop(key, None)
+            conversation = self._known.pop(key, None)
+        if conversation is not None or _is_lasting(key):
+            with contextlib.suppress(SandboxError, ValueError):  # It is left to expire.
+                self._names.delete(conversation.name if conversation else key_of(key), WAIT)
+
+    def _attach(self, conversation: Conversation, tools: NamedTools | None = None) -> Session:
+        factory = self.factory
+        hold = partial(self._names.attach, conversation.name, factory.make)
+        conversation.session = attach(
+            lambda given: hold(given, WAIT, is_stored=conversation.is_stored),
+            {**factory.options, "tools": {**factory.tools, **(tools or {})}},
+            # The framework first adds to the paused step, and the session is let go just after.
+            stores_pause_at_once=False,
+        )
+        return conversation.session
+
+    def _attach_async(
+        self, conversation: Conversation, tools: NamedTools | None = None
+    ) -> AsyncSession:
+        return async_session_around(partial(self._attach, conversation, tools))
 
     @contextlib.contextmanager
-    def _turn(self, key: Hashable) -> Iterator[tuple[Conversation, Session]]:
+    def _turn(self, key: Hashable) -> Iterator[Conversation]:
         with self._queue(key) as (conversation, earlier):
             earlier.result()
-            yield conversation, conversation.open()
+            yield conversation
 
     @contextlib.asynccontextmanager
-    async def _turn_async(
-        self, key: Hashable, tools: NamedTools | None = None
-    ) -> AsyncIterator[tuple[Conversation, AsyncSession]]:
+    async def _turn_async(self, key: Hashable) -> AsyncIterator[Conversation]:
         with self._queue(key) as (conversation, earlier):
             await asyncio.shield(asyncio.wrap_future(earlier))
-            yield conversation, await conversation.open_async(tools)
+            yield conversation
 
     @contextlib.contextmanager
-    def _queue(self, key: Hashable) -> Iterator[tuple[Conversation, Future[None]]]:
+    def _queue(
+        self, key: Hashable, may_reenter: bool = False
+    ) -> Iterator[tuple[Conversation, Future[None]]]:
         """Join a conversation's queue of callers. The future is done when those ahead have left.
 
-        A session serves its callers in no order, but a message's calls often build on each other.
+        They wait here without a bound or a thread, since a message's calls build on each other.
         """
         turn: Future[None] = Future()
         with self._lock:
-            conversation = self._open.get(key) or self._add(key)
-            conversation.refuse_reentry()
+            conversation = self._known.get(key) or self._add(key)
+            self._known.move_to_end(key)
+            if not may_reenter:
+                conversation.refuse_reentry()
             earlier, conversation.last_turn = conversation.last_turn, turn
             conversation.callers += 1
         try:
-            yield conversation, earlier
-        except (ValueError, StepError) as refusal:
-            # The code is too long, say, or the session was closed meanwhile.
-            raise Unavailable(f"The code did not run: {refusal}") from refusal
+            with _refusals():
+                yield conversation, earlier
         finally:
             with self._lock:
                 conversation.callers -= 1
-                conversation.last_used = time.monotonic()
+                if not conversation.callers:
+                    conversation.session = None
+                    is_needed = conversation.note or not conversation.is_stored
+                    if not is_needed and self._known.get(key) is conversation:
+                        del self._known[key]
             # A caller that gave up while waiting must not let the next one overtake.
             earlier.add_done_callback(lambda _: turn.set_result(None))
-            self._wake.put(None)
 
     def _add(self, key: Hashable) -> Conversation:
-        if len(self._open) >= self._max_sessions:
-            self._make_room()
-        predecessor = self._closing.pop(key, None)
-        conversation = self._open[key] = Conversation(self.factory, self._slot(key), predecessor)
-        if (fate := self._lost.pop(key, None)) is not None:
-            if conversation.slot is None:
-                _logger.warning("stepbox: a conversation went on after its session %s.", fate)
-            # This note is cleared if a saved session is loaded.
-            conversation.note = (
-                f"The session {fate}, so its variables and temporary files are gone. "
-                "A new one has taken its place."
-            )
+        if len(self._known) >= _REMEMBERED:
+            oldest = next((k for k, each in self._known.items() if not each.callers), key)
+            self._known.pop(oldest, None)
+        is_lasting = _is_lasting(key)
+        name = key_of(key) if is_lasting else secrets.token_hex(32)
+        conversation = self._known[key] = Conversation(name, is_lasting)
         if isinstance(key, Run):
-            conversation.owner_watch = weakref.ref(key.owner(), self._wake.put)
-        if not self._is_sweeping:
-            threading.Thread(target=self._sweep, name="stepbox-sweeper", daemon=True).start()
-            self._is_sweeping = True
+            conversation.owner_watch = weakref.ref(key.owner(), partial(self._forget_later, key))
         return conversation
 
-    def _idle(self) -> dict[Hashable, float]:
-        return {key: each.last_used for key, each in self._open.items() if not each.callers}
-
-    def _make_room(self) -> None:
-        if not (idle := self._idle()):
-            raise Unavailable(
-                f"The code did not run: all sessions are busy (the limit is {self._max_sessions}). "
-                "Try again shortly."
-            )
-        fate = f"was closed to make room for another (the limit is {self._max_sessions})"
-        # The sweeper closes the session: removing a large workspace would stall an event loop.
-        self._wake.put(self._remove(min(idle, key=idle.__getitem__), fate))
-
-    def _remove(self, key: Hashable, fate: str) -> Conversation:
-        if not _is_over(key):
-            self._lost[key] = fate
-            if len(self._lost) > _REMEMBERED:
-                self._lost.popitem(last=False)
-        conversation = self._open.pop(key)
-        if conversation.slot is not None:
-            self._closing[key] = conversation
-        return conversation
-
-    def _sweep(self) -> None:
-        """The sweeper thread: closes sessions that are due, for as long as any are open."""
-        expired = f"expired after {self._idle_timeout:g} s without a call"
-        while True:
-            with self._lock:
-                if not self._open and self._wake.empty():
-                    self._is_sweeping = False
-                    return
-                now, idle = time.monotonic(), self._idle()
-                left = {key: used + self._idle_timeout - now for key, used in idle.items()}
-                due = [key for key in left if left[key] <= 0 or _is_over(key)]
-                closing: list[object] = [self._remove(key, expired) for key in due]
-            if not closing:
-                with contextlib.suppress(queue.Empty):
-                    closing.append(self._wake.get(timeout=min([_LONGEST_SLEEP, *left.values()])))
-            for conversation in closing:
-                if isinstance(conversation, Conversation):
-                    _close_one_of_many(conversation)
+    def _forget_later(self, key: Run, _: object) -> None:
+        """The collector may run on a thread that holds the lock."""
+        with contextlib.suppress(RuntimeError):
+            _thread.start_new_thread(self.forget, (key,))
 
 
-def _close_one_of_many(conversation: Conversation) -> None:
+@contextlib.contextmanager
+def _unless_refused(may_move: bool) -> Iterator[None]:
     try:
-        conversation.close()
-    except Exception as fault:
-        _logger.warning("stepbox: a conversation could not be closed: %r", str(fault))
+        yield
+    except UnavailableError:
+        if not may_move:
+            raise
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        yield
+    except SessionLostError as loss:
+        raise Unavailable(
+            "The session was lost during this call, so the code may have run in part or in whole, "
+            "and its result is unknown. The next call goes on with what is left."
+        ) from loss
+    except (UnavailableError, ValueError, StepError) as refusal:
+        # The code is too long, say, or the session was closed meanwhile.
+        raise Unavailable(f"The code did not run: {refusal}") from refusal
 
 
 @contextlib.contextmanager
@@ -305,12 +308,3 @@ def _original_errors() -> Iterator[None]:
         yield
     except Unavailable as refusal:
         raise refusal.__cause__ or refusal from None
-
-
-def _is_over(key: Hashable) -> bool:
-    return isinstance(key, Run) and key.owner() is None
-
-
-def _close_at_exit(reference: weakref.ref[Conversations], pid: int) -> None:
-    if (conversations := reference()) is not None and os.getpid() == pid:
-        conversations.close()

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import contextlib
 import os
+import re
 import secrets
 import threading
 from collections.abc import AsyncIterator, Callable
@@ -57,6 +58,8 @@ _Files = Annotated[
     Field(description="Files to write before the code runs."),
     BeforeValidator(_absent_as_none),
 ]
+# A model must not reach the other named sessions of a store by guessing their names.
+_HANDLE = re.compile("s-[0-9a-f]{16}")
 _INSTRUCTIONS = (
     "Each reply of run_code starts with the handle of its session. Pass that as `session` in later "
     "calls to keep your variables and files."
@@ -80,8 +83,9 @@ def create_server(
     """
     options["on_output"] = watch_output(options.get("on_output"))
     factory = SessionFactory(notebook=notebook, **options)
-    tools = _Tools(Conversations(factory, idle_timeout, max_sessions, store), images)
-    expires = idle_timeout and store is None
+    conversations = Conversations(factory, idle_timeout, max_sessions, store)
+    tools = _Tools(conversations, images)
+    expires = idle_timeout and not conversations.has_store
     expiry = f" A session expires after {idle_timeout:g} s without a call." if expires else ""
     server = _Server(
         "stepbox",
@@ -174,7 +178,7 @@ class _Tools:
         if calls.question is not None:
             session, contents = calls.question.session, {}
         # Handles cannot be guessed, so clients that share a server cannot reach each other's.
-        handle = self._known(session) if session else f"s-{secrets.token_hex(8)}"
+        handle = await self._known(session) if session else f"s-{secrets.token_hex(8)}"
         try:
             with reporting_progress(context):
                 return await self._run(handle, code, contents, calls)
@@ -204,6 +208,8 @@ class _Tools:
     async def read_file(self, session: str, path: str) -> bytes:
         """A file in a session's working directory."""
         try:
+            if not _HANDLE.fullmatch(session):
+                raise ValueError("there is no such session")
             return await asyncio.to_thread(self._conversations.read_file, session, path)
         except (OSError, ValueError, Unavailable, stepbox.SandboxError) as fault:
             raise ResourceError(f"{path!r} cannot be read: {fault}") from None
@@ -211,18 +217,23 @@ class _Tools:
     async def reset_session(self, session: _Handle) -> str:
         """Clears a session's variables and imports. Its files and its handle stay."""
         try:
-            note = await self._conversations.reset(self._known(session))
+            note = await self._conversations.reset(await self._known(session))
         except (Unavailable, stepbox.SandboxError) as refusal:
             raise ToolError(str(refusal)) from None
         return f"Session {session} was reset. {note}".rstrip()
 
     async def close_session(self, session: _Handle) -> str:
         """Ends a session that is no longer needed, with its variables and temporary files."""
-        await asyncio.to_thread(self._conversations.close, self._known(session))
+        await asyncio.to_thread(self._conversations.close, await self._known(session))
         return f"Session {session} was closed."
 
-    def _known(self, handle: str) -> str:
-        if handle not in self._conversations:
+    async def _known(self, handle: str) -> str:
+        try:
+            has = self._conversations.__contains__
+            is_known = bool(_HANDLE.fullmatch(handle)) and await asyncio.to_thread(has, handle)
+        except Unavailable as refusal:
+            raise ToolError(str(refusal)) from None
+        if not is_known:
             raise ToolError(
                 f"There is no session {handle[:40]!r}; the server may have restarted. "
                 "Call run_code without `session` to start a new one."

@@ -122,7 +122,8 @@ class _Folded(WrapperToolset[Any]):
             return await super().__aexit__(*args)
         finally:
             key = self._run.inherited or self._run
-            if key in self._mode._conversations and not self._run.is_paused:
+            is_open = self._run.inherited or self._run in self._mode._conversations
+            if is_open and not self._run.is_paused:
                 closing = asyncio.to_thread(self._mode._conversations.forget, key)
                 await asyncio.shield(closing)
 
@@ -183,12 +184,13 @@ class _Folded(WrapperToolset[Any]):
         calls = PydanticCalls(ctx, self.wrapped, tool.folded, self._run.deferring, tool_args)
         # An approval ends the run, and a new run with the same messages goes on.
         parked = ("paused run", ctx.conversation_id or ctx.tool_call_id)
-        if key is None and self._run not in conversations and parked in conversations:
-            # Until a step has ended, the session must outlast this run too.
-            self._run.inherited, self._run.is_paused = parked, True
-        session = (self._run.inherited or self._run) if key is None else key
-        step = conversations.run_async(session, code, tool.functions, calls=calls)
         try:
+            is_first = key is None and self._run not in conversations
+            if is_first and await asyncio.to_thread(conversations.__contains__, parked):
+                # Until a step has ended, the session must outlast this run too.
+                self._run.inherited, self._run.is_paused = parked, True
+            session = (self._run.inherited or self._run) if key is None else key
+            step = conversations.run_async(session, code, tool.functions, calls=calls)
             reply = await calls.supervise(step)
         except Unavailable as refusal:
             raise ToolFailed(str(refusal)) from None

@@ -1,0 +1,1 @@
+"""Sessions with names, which outlast their callers and, in a store, their process."""

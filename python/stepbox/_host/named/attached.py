@@ -1,0 +1,251 @@
+"""The `Session` that a caller of `attach` gets."""
+
+from __future__ import annotations
+
+import _thread
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from stepbox._host.driver import Driver, HeldCheckpoints
+from stepbox._host.named.named_session import FIXED_OPTIONS, logger
+from stepbox._host.options import check_option_names, check_options, require_rollback
+from stepbox._host.output import Listeners
+from stepbox._host.pausing import storing
+from stepbox._host.session import NOTEBOOK, Session
+from stepbox._host.turns import Turn
+from stepbox._model.errors import SandboxError
+from stepbox._model.limits import Limits
+from stepbox._model.policy import absolute_path
+from stepbox._model.result import Result, StepError
+
+if TYPE_CHECKING:
+    from stepbox._engine.messages import History
+    from stepbox._engine.protocol import Lease
+    from stepbox._host.checkpoints import Checkpoint
+    from stepbox._host.pausing.paused_step import PausedStep
+    from stepbox._host.values.converter import HostConverter
+
+_GUEST = "stepbox._guest.tools.attaching"
+
+
+@dataclass
+class _Kept:
+    """What cannot leave this process. It serves again if nobody else has attached in between."""
+
+    id: str
+    converter: HostConverter
+    checkpoints: HeldCheckpoints
+    tools: dict[str, Callable[..., Any]]
+    variables: set[str]
+    paused: PausedStep | None
+    paused_bytes: bytes | None
+    steps: int
+
+    def __bool__(self) -> bool:
+        """Whether the session has anything to lose."""
+        return self.steps > 0
+
+
+class _Attachment:
+    """Apart from its session, so that it can let go once that is garbage."""
+
+    def __init__(self, lease: Lease, limits: Limits, listeners: Listeners) -> None:
+        self._lease, self._kept = lease, lease.kept
+        converter = None if self._kept is None else self._kept.converter
+        self.driver = Driver(lease.pool, lease, limits, listeners, converter)
+        self.driver.policy = lease.policy
+        self.loss, self.is_open = "", True
+        self._variables: set[str] = set()
+        # The paused step as the lease has it. None if that is not known.
+        self._sent: bytes | None = b""
+        self._closing = _thread.allocate_lock()
+
+    def take_up(self, tools: dict[str, Any], variables: dict[str, Any]) -> bool:
+        """False if the session has to be attached again."""
+        driver, kept, lease = self.driver, self._kept, self._lease
+        if kept is not None:
+            driver.id, driver.checkpoints, self._variables = (
+                kept.id,
+                kept.checkpoints,
+                kept.variables,
+            )
+            driver.checkpoints.engine = lease
+            driver.toolbox.replace(kept.tools)
+        is_strange = kept is None and lease.is_live
+        # A server may have taken tools whose reply was lost.
+        if is_strange or tools != driver.toolbox.tools or (tools and not driver.pool.is_local):
+            driver.set_tools(tools)
+        if is_strange:
+            classes = [
+                (each.__module__, each.__qualname__) for each in driver.converter.classes.known
+            ]
+            driver.call(f"{_GUEST}.change_host", (classes,), driver.limits, "setup", "host")
+        self._give(variables)
+        if (history := lease.take_up([*driver.checkpoints.ways_back])) is None:
+            return False
+        driver.steps, driver.load_notes = history.step, (history.step, history.unheard)
+        self.loss = history.loss
+        self._take_paused(history)
+        return True
+
+    def _give(self, variables: dict[str, Any]) -> None:
+        """As in a load, the session's own variable wins over the caller's."""
+        driver, names = self.driver, [name for name in variables if name not in self._variables]
+        if "final_answer" in names:
+            raise ValueError("final_answer cannot be a variable: it is how a step ends")
+        if names and self._lease.is_live:
+            try:
+                missing = driver.call(f"{_GUEST}.missing", (names,), driver.limits, "query", "")
+            except StepError:  # The next step has a loss to report first.
+                return
+            names = [name for name in names if type(missing) is list and name in missing]
+        if names:
+            driver.set_variables({name: variables[name] for name in names})
+        self._variables |= variables.keys()
+
+    def _take_paused(self, history: History) -> None:
+        driver, kept = self.driver, self._kept
+        self._sent = history.paused
+        if kept is not None and kept.paused_bytes == history.paused and not history.is_doubtful:
+            driver.paused = kept.paused
+        elif history.paused:
+            try:
+                driver.paused = storing.restore(history.paused, driver)
+            except ValueError as fault:
+                raise ValueError(f"the session's paused step is malformed ({fault})") from None
+            if history.is_doubtful:  # Its call may have been made, so it never will be again.
+                driver.paused.pending_call.state = "running"
+
+    def forget_what_was_sent(self) -> None:
+        self._sent = None if self._sent else self._sent
+
+    def send_paused(self) -> None:
+        """Hold the turn."""
+        driver = self.driver
+        if not self._lease.keeps_pause_as_bytes:
+            return
+        with suppress(SandboxError):  # The server then doubts the step that it has.
+            try:
+                data = b"" if driver.paused is None else storing.store(driver.paused, driver)[0]
+                if data != self._sent:
+                    self._lease.keep_paused(data)
+                self._sent = data
+            except ValueError as fault:
+                with suppress(ValueError):  # The lease has ended.
+                    self._lease.keep_paused(None)
+                    self._sent = b""
+                    logger.warning("stepbox: a paused step could not be saved: %r", str(fault))
+
+    def close(self, is_whole: bool = True) -> None:
+        """`is_whole` is false if the session has not been taken up."""
+        driver = self.driver
+        with self._closing:
+            if not self.is_open:
+                return
+            self.is_open = False
+            try:
+                if is_whole and driver.turns.holder is None:
+                    with driver.turns.lock():
+                        self.send_paused()
+                paused, sent, steps = driver.paused, self._sent, driver.steps
+                if not is_whole and self._kept is not None:
+                    paused, sent, steps = (
+                        self._kept.paused,
+                        self._kept.paused_bytes,
+                        self._kept.steps,
+                    )
+                if is_whole or self._kept is not None:
+                    held, driver.checkpoints = driver.checkpoints, HeldCheckpoints(self._lease)
+                    converter, tools = driver.converter.fork(), driver.toolbox.tools
+                    self._lease.kept = _Kept(
+                        driver.id, converter, held, tools, self._variables, paused, sent, steps
+                    )
+            finally:
+                driver.close()
+
+
+def _close_later(attachment: _Attachment) -> None:
+    """The collector may run on a thread that holds a lock which closing needs."""
+    if attachment.is_open:
+        with suppress(RuntimeError):
+            _thread.start_new_thread(attachment.close, ())
+
+
+class AttachedSession(Session):
+    """A `Session` whose `close` lets go of it."""
+
+    def __init__(self, attachment: _Attachment, stores_pause_at_once: bool) -> None:
+        self._attachment, self._driver = attachment, attachment.driver
+        self._stores_pause_at_once = stores_pause_at_once
+        weakref.finalize(self, _close_later, attachment).atexit = False
+
+    def run(
+        self, code: str, *, limits: Limits | None = None, stdin: str | bytes | None = None
+    ) -> Result:
+        with self._may_change_pause():
+            return super().run(code, limits=limits, stdin=stdin)
+
+    def resume(self, *, limits: Limits | None = None) -> Result:
+        with self._may_change_pause():
+            return super().resume(limits=limits)
+
+    def reset(self) -> None:
+        with self._may_change_pause():
+            super().reset()
+
+    def restore(self, checkpoint: Checkpoint, /) -> list[str]:
+        tools = self._driver.toolbox.tools
+        with self._may_change_pause():
+            warnings = super().restore(checkpoint)
+            if self._driver.toolbox.tools != tools:  # The checkpoint has an earlier caller's.
+                self.set_tools(tools)
+        return warnings
+
+    def close(self) -> None:
+        """Let go of the session, which stays. A step that is running is cancelled."""
+        self._attachment.close()
+
+    @contextmanager
+    def _may_change_pause(self) -> Iterator[None]:
+        attachment, turns = self._attachment, self._turns
+        if not attachment.is_open:
+            raise ValueError("the session is closed")
+        attachment.forget_what_was_sent()
+        yield
+        if self._stores_pause_at_once and attachment.is_open:
+            with turns.lock(), Turn(turns):
+                attachment.send_paused()
+
+
+def loss_of(session: Session) -> str:
+    """The warning of the next step's result that tells of lost variables, if it will have one."""
+    return session._attachment.loss if isinstance(session, AttachedSession) else ""
+
+
+def attach(
+    hold: Callable[[dict[str, Any]], Lease],
+    options: dict[str, Any],
+    *,
+    stores_pause_at_once: bool = True,
+) -> Session:
+    """`hold` takes the options that the worker is made with, as far as they were given."""
+    check_option_names(options)
+    options = check_options(**options)
+    given = {n: options[n] for n in ("limits", *FIXED_OPTIONS) if options.get(n) is not None}
+    require_rollback(given.get("rollback", True))
+    if "workspace" in given:
+        given["workspace"] = absolute_path("workspace", given["workspace"])
+    listeners = Listeners(options.get("on_output"), options.get("on_display"))
+    while True:
+        attachment = _Attachment(hold(given), given.get("limits") or Limits(), listeners)
+        attachment.driver.dialect = NOTEBOOK if options.get("notebook") else None
+        try:
+            if attachment.take_up(options["tools"] or {}, options["variables"] or {}):
+                return AttachedSession(attachment, stores_pause_at_once)
+        except BaseException:
+            attachment.close(is_whole=False)
+            raise
+        attachment.close(is_whole=False)
