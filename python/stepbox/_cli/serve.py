@@ -18,6 +18,7 @@ from stepbox._cli.options import (
     period,
     policy_from,
 )
+from stepbox._cli.servers import add_server_arguments, servers_from
 from stepbox._cli.terminal import Exit, write
 
 # As a ceiling, the default that suits a model would cut the output that a judge compares.
@@ -92,6 +93,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--url-file", metavar="FILE", help="write the server's URL here, for a health check")
     add("--verbose", action="store_true", help="log sessions and failed steps too")
     add_pool_arguments(parser, max_sessions=64)
+    add_server_arguments(parser)
     add_session_arguments(parser, {"output": _OUTPUT_CEILING})
     parser.epilog = "The limits and the policy are ceilings, which no client can raise."
 
@@ -140,7 +142,8 @@ def main(arguments: argparse.Namespace) -> int:
         raise ValueError("--keyfile needs --certfile")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("stepbox").setLevel(logging.INFO if arguments.verbose else logging.ERROR)
-    logging.getLogger("stepbox.named").setLevel(logging.WARNING)
+    for name in ("stepbox.named", "stepbox.servers"):
+        logging.getLogger(name).setLevel(logging.WARNING)
     log.setLevel(logging.INFO if arguments.verbose else logging.WARNING)
     jobs = arguments.jobs or 4 * len(os.sched_getaffinity(0))
     settings = Settings(
@@ -150,6 +153,7 @@ def main(arguments: argparse.Namespace) -> int:
     preload = listed(arguments.preload) or ()
     with (
         _listen(arguments.host, arguments.port) as listener,
+        servers_from(arguments) as servers,
         Pool(
             policy=ceilings.policy,
             preload=preload,
@@ -161,7 +165,7 @@ def main(arguments: argparse.Namespace) -> int:
             max_named=arguments.max_sessions,
         ) as pool,
     ):
-        service = Service(pool, ceilings, settings)
+        service = Service(pool, ceilings, settings, servers)
         server = Server(service, arguments.drain, arguments.certfile, arguments.keyfile)
         try:
             server.config.load()

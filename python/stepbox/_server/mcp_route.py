@@ -69,6 +69,7 @@ def mcp_app(service: Service) -> McpRoute:
     # MCP's clients choose no limits, so the flags are their limits. `output` keeps a model's size.
     limits, _ = ceilings.lower(Limits(**{**ceilings.limits._given, "output": Limits().output}))
     server = create_server(
+        tools=service.mcp_tools,
         pool=service.pool,
         limits=limits,
         idle_timeout=settings.idle_timeout,

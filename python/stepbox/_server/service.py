@@ -2,9 +2,10 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
@@ -63,7 +64,14 @@ class Metrics:
 class Service:
     """Its attributes change only on the event loop."""
 
-    def __init__(self, pool: Pool, ceilings: Ceilings, settings: Settings) -> None:
+    def __init__(
+        self,
+        pool: Pool,
+        ceilings: Ceilings,
+        settings: Settings,
+        mcp_tools: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.mcp_tools = mcp_tools
         self.pool, self.ceilings, self.settings = pool, ceilings, settings
         self.engines, self.metrics = engines_of(pool), Metrics()
         names = names_of(pool)

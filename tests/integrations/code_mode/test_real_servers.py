@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from mcp import Client, StdioServerParameters, types
 
 from integrations.code_mode import crm
-from integrations.code_mode.upstreams import HERE, behind_token, serving
+from integrations.code_mode.upstreams import HERE, behind_token, plain, serving, tool
 
 SQLITE = HERE.parents[2] / "build/old-sdk/bin/mcp-server-sqlite"
 JOIN = """
@@ -74,3 +75,40 @@ def test_one_step_joins_three_servers_and_one_over_http_with_a_token(tmp_path):
     assert "def git.git_log(repo_path: str" in prompt and "hunter2" not in prompt
     assert "the user declined it" in reset and "git.git_reset?" in questions[0]
     assert subprocess.check_output([*git, "diff", "--cached", "--name-only"]) == b"staged\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+def test_serve_gives_its_mcp_clients_the_servers_and_asks_them(tmp_path, mode):
+    entry = plain(tmp_path, [tool("echo"), tool("wipe", annotations={"destructiveHint": True})])
+    (settings := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": entry}}))
+    words = [
+        "serve",
+        "--port",
+        "0",
+        "--servers",
+        settings,
+        "--ask-tool",
+        "a.echo",
+        "--allow-tool",
+        "a.wipe",
+    ]
+    questions = []
+
+    async def accept(_, question):
+        questions.append(question.message)
+        return types.ElicitResult(action="accept")
+
+    async def main(url):
+        async with Client(url, mode=mode, elicitation_callback=accept) as client:
+            return await client.call_tool("run_code", {"code": "a.wipe()\na.echo()['made']"})
+
+    command = [sys.executable, "-m", "stepbox", *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            url = re.search(r"http://\S+", server.stderr.readline())[0]
+            reply = asyncio.run(main(f"{url}/mcp"))
+        finally:
+            server.terminate()
+    assert reply.structured_content["text"] == "['wipe', 'echo']"
+    assert questions == ["Allow this call of a.echo?"]

@@ -160,7 +160,7 @@ def test_a_bad_option_is_refused_before_any_server_starts(tmp_path, options):
     assert not (tmp_path / "started").exists()
 
 
-@pytest.mark.parametrize("command", ["mcp"])
+@pytest.mark.parametrize("command", ["mcp", pytest.param("serve", marks=pytest.mark.slow)])
 def test_the_commands_name_the_line(tmp_path, command):
     (tmp_path / "mcp.json").write_text('{\n"servers": {"a": }}')
     words = [sys.executable, "-m", "stepbox", command, "--servers", "mcp.json"]

@@ -24,7 +24,7 @@ _LONGEST_START = 330.0
 _LONGEST_CHECK = 5.0
 _MOST_PAGES = 10_000
 
-_logger = logging.getLogger("stepbox")
+_logger = logging.getLogger("stepbox.servers")
 OnTools = Callable[[Client, list[types.Tool]], Awaitable[None]]
 
 

@@ -46,7 +46,7 @@ _SHORT_WAIT = 5.0
 _RETRY_PERIOD = 30.0
 _READING = "The content at a URI of this server's, such as a link's `uri`, as a File or a list."
 
-_logger = logging.getLogger("stepbox")
+_logger = logging.getLogger("stepbox.servers")
 
 
 @cache

@@ -30,7 +30,7 @@ _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # The settings files of the stepbox processes that have started this one.
 _ANCESTORS = "STEPBOX_SERVERS_ABOVE"
 
-_logger = logging.getLogger("stepbox")
+_logger = logging.getLogger("stepbox.servers")
 _Text = Annotated[
     str,
     BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value),
