@@ -67,8 +67,8 @@ target_link_libraries(stepbox_keeper PRIVATE stepbox_wire)
 set_target_properties(stepbox_keeper PROPERTIES OUTPUT_NAME _keeper)
 
 # Preloaded into the template, and so into the code's child processes.
-add_library(stepbox_shim MODULE src/shim/calls.c src/shim/connect.c src/shim/lookup.c
-            src/shim/shared_memory.c src/shim/threads.c src/shim/wiped_memory.c)
+file(GLOB shim_sources CONFIGURE_DEPENDS src/shim/*.c)
+add_library(stepbox_shim MODULE ${shim_sources})
 target_include_directories(stepbox_shim PRIVATE src)
 target_compile_options(stepbox_shim PRIVATE ${stepbox_warnings} -fno-sanitize=all)
 # Binding a symbol late would take more stack than a thread has while it is being revived.

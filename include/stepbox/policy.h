@@ -20,6 +20,9 @@ struct PoolPolicy {
   // In the place of `network`: outgoing TCP to these alone, such as "*.example.org:443". See
   // docs/guides/network.md.
   std::vector<std::string> hosts{};
+  // `processes`, with listeners on loopback, background jobs, and a home and a temporary folder
+  // outside the workspace. See docs/guides/shell.md.
+  bool shell = false;
 };
 
 // The part that each session chooses.

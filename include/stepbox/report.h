@@ -35,7 +35,7 @@ struct StackFrame {
 // Why a step failed. All text is valid UTF-8.
 struct Error {
   // syntax, exception, policy, int_size, timeout, memory, operations, disk, tool_calls, cancelled,
-  // crash, or for a script exit. Later releases may add kinds.
+  // crash, or for a script or a command exit. Later releases may add kinds.
   std::string kind;
   // The exception's class name. Empty if the step was stopped from outside.
   std::string type;
@@ -140,8 +140,8 @@ struct Report {
   std::vector<ToolCall> tool_calls;
   Usage usage;
   std::vector<Display> outputs{};
-  // Of a script: its exit status, or minus the signal that ended it. Empty for a step, and for a
-  // script that was stopped.
+  // Of a script or a command: its exit status, or minus the signal that ended it. Empty for a step,
+  // and for one of those that was stopped.
   std::optional<int> exit_code{};
   // What the step left changed in the workspace, sorted by path.
   std::vector<FileChange> files{};

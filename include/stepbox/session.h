@@ -8,6 +8,7 @@
 #include <stop_token>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "stepbox/checkpoint.h"
@@ -50,6 +51,17 @@ struct StandardInput {
   std::string_view bytes;
 };
 
+// For Session::exec.
+struct Command {
+  // A line for the shell, or a program and its arguments.
+  std::variant<std::string, std::vector<std::string>> line;
+  std::string input{};
+  // From the workspace.
+  std::filesystem::path folder{};
+  // Over the variables that the session began with.
+  std::map<std::string, std::string> env{};
+};
+
 // A Python namespace in a confined worker, from Pool::session. Any thread may use it, and calls
 // take turns.
 //
@@ -67,6 +79,10 @@ class STEPBOX_API Session {
              const std::stop_token& stop = {});
   Result run(std::string_view code, StandardInput input, const StepLimits& limits = {},
              const std::stop_token& stop = {});
+
+  // Runs a command, as a step that touches no variable. It needs PoolPolicy::shell or processes.
+  Result exec(const Command& command, const StepLimits& limits = {},
+              const std::stop_token& stop = {});
 
   // These four run under the session's limits, and throw StepError if they fail.
   void set_variables(const Variables& variables);

@@ -85,6 +85,30 @@ Result Session::run(std::string_view code, StandardInput input, const StepLimits
   return perform({.input = input.bytes}, code, limits, stop);
 }
 
+Result Session::exec(const Command& command, const StepLimits& limits,
+                     const std::stop_token& stop) {
+  const auto without_null = [](const std::string& text) {
+    if (text.find('\0') == std::string::npos) return text;
+    throw std::invalid_argument("a command cannot hold a null character");
+  };
+  std::string source;
+  if (const auto* line = std::get_if<std::string>(&command.line)) {
+    source = without_null(*line);
+  } else {
+    for (const std::string& word : std::get<1>(command.line)) source += without_null(word) + '\0';
+    if (source.empty()) throw std::invalid_argument("a command needs at least a program's name");
+  }
+  host::StepRequest step{.command = host::CommandSetting{command.folder}};
+  if (!command.input.empty()) step.input = std::string_view(command.input);
+  for (const auto& [name, value] : command.env) {
+    if (name.find('=') != std::string::npos) {
+      throw std::invalid_argument("a command cannot have the variable " + Value(name).repr());
+    }
+    step.command->variables.push_back(std::string(name).append("=").append(value));
+  }
+  return perform(std::move(step), source, limits, stop);
+}
+
 Result Session::perform(host::StepRequest step, std::string_view code, const StepLimits& limits,
                         const std::stop_token& stop) {
   SessionDriver& session = state();

@@ -81,6 +81,20 @@ std::optional<host::Script> script_from(nb::handle script) {
                       field<bool>(script, "compile_only")};
 }
 
+std::optional<host::CommandSetting> command_from(nb::handle command) {
+  if (command.is_none()) return std::nullopt;
+  const auto bytes_at = [&](const char* name) {
+    const auto bytes = field<nb::bytes>(command, name);
+    return std::string(bytes.c_str(), bytes.size());
+  };
+  host::CommandSetting converted{bytes_at("folder")};
+  const std::string variables = bytes_at("variables");
+  for (std::size_t start = 0; start < variables.size();) {
+    start += converted.variables.emplace_back(&variables[start]).size() + 1;
+  }
+  return converted;
+}
+
 host::Enforcement enforcement_from(nb::handle request) {
   return {field<bool>(request, "stops_at_output_limit"), field<bool>(request, "excludes_cpu_wait")};
 }
@@ -127,7 +141,8 @@ host::Request request_from(nb::handle request, LimitsReader& limits) {
                              .is_last = field<bool>(request, "is_last"),
                              .input = input_from(request.attr("stdin")),
                              .script = script_from(request.attr("script")),
-                             .enforcement = enforcement_from(request)};
+                             .enforcement = enforcement_from(request),
+                             .command = command_from(request.attr("command"))};
   }
   if (kind == "CheckRequest") return host::CheckRequest{source_of(request)};
   if (kind == "SetVariablesRequest") {
@@ -172,7 +187,8 @@ host::PoolSettings pool_settings_from(nb::handle settings) {
                                                                : Confinement::kRequired,
                  .network = !has_hosts && field<bool>(policy, "network"),
                  .processes = field<bool>(policy, "processes"),
-                 .hosts = has_hosts ? field<Names>(policy, "network") : Names()},
+                 .hosts = has_hosts ? field<Names>(policy, "network") : Names(),
+                 .shell = field<bool>(policy, "shell")},
       .preload = field<Names>(settings, "preload"),
       .spare = field<std::size_t>(settings, "spare"),
       .idle_expiry = field<std::optional<double>>(settings, "idle_expiry")};

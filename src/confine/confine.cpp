@@ -3,8 +3,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "confine/kernel.h"
 #include "confine/landlock.h"
+#include "confine/mounts.h"
 #include "confine/privileges.h"
 #include "confine/protections.h"
 #include "confine/route.h"
@@ -19,8 +22,15 @@ namespace {
 using landlock::Access;
 
 Circumstances circumstances(const Plan& plan) {
-  return {plan.settings.network, plan.landlock_abi, plan.can_fork, plan.settings.processes,
-          plan.settings.has_host_list};
+  const Settings& given = plan.settings;
+  // A shell without the network is one whose list is empty.
+  return {.network = given.network,
+          .landlock_abi = plan.landlock_abi,
+          .has_listener = plan.can_fork,
+          .processes = given.processes,
+          .has_host_list = given.has_host_list || (given.shell && !given.network),
+          .shell = given.shell,
+          .has_own_mounts = !plan.seal.empty()};
 }
 
 // An outer sandbox can make a call succeed and do nothing, so each mechanism is tried once.
@@ -48,6 +58,20 @@ void load_allow_list(Plan& plan, Refusals& refusals) {
   refusals.listener = refusals.seccomp = loaded ? ENOSYS : errno;
   // With no filter, nothing stands in a checkpoint's way.
   plan.can_fork = true;
+  plan.seal.clear();
+}
+
+// Where workers are to have mounts of their own, they give up the last capability themselves.
+void give_up_privileges(Plan& plan, Refusals& refusals) {
+  refusals.namespaces = ENOSYS;
+  if (plan.settings.shell && plan.landlock_abi > 0 && !plan.settings.without_namespaces) {
+    refusals.namespaces = drop_privileges_for_namespaces() ? mounts::try_out() : errno;
+  }
+  if (refusals.namespaces == 0) {
+    plan.seal = seal_filter(kNativeArch);
+  } else if (!drop_privileges()) {
+    refusals.privileges = errno;
+  }
 }
 
 // Missing paths are skipped.
@@ -60,37 +84,107 @@ void grant_if_there(const Plan& plan, int ruleset, const std::string& path, Acce
 struct Granted {
   std::vector<std::string> paths;
   bool has_root = false;
+  // With mounts of its own: each grant, by its path as it was given and by its real one.
+  std::vector<mounts::Kept> kept;
+  std::vector<std::pair<std::string, sys::Fd>> covers;
 };
 
+bool is_plain(const std::string& path) {
+  const std::string ended = path + "/";
+  return ended.find("/../") == std::string::npos && ended.find("/./") == std::string::npos &&
+         ended.find("//") == std::string::npos;
+}
+
+sys::Fd copy_of(const sys::Fd& target) {
+  return sys::Fd(sys::check(::fcntl(target.get(), F_DUPFD_CLOEXEC, 0), "copy a descriptor"));
+}
+
+void keep(Granted& granted, const std::string& path, const Route& route, bool is_writable) {
+  granted.kept.push_back({route.real_path, copy_of(route.target), is_writable});
+  if (path == route.real_path || !is_plain(path)) return;
+  granted.kept.push_back({path, copy_of(route.target), is_writable});
+}
+
 Granted add_rules(const Plan& plan, int ruleset, const Grants& grants) {
+  std::vector<std::string> write_paths = grants.write;
+  write_paths.insert(write_paths.end(), grants.own.begin(), grants.own.end());
+  const std::size_t first_cover = write_paths.size();
+  for (const Cover& cover : grants.covers) write_paths.push_back(cover.source);
   std::vector<Route> write_routes;
   std::vector<std::string> writable;
-  for (const std::string& path : grants.write) {
+  for (const std::string& path : write_paths) {
     const Route& route = write_routes.emplace_back(trace_route(path));
     if (route.target) writable.push_back(route.real_path);
   }
   Granted granted;
   const auto grant = [&](const std::string& path, const Route& route, Access access) {
     // An earlier worker may have put a link there, to widen the grant, or removed the path.
-    if (route.is_steered_from(writable)) return;
+    if (route.is_steered_from(writable)) return false;
     errno = route.error;
     if (!route.target || !landlock::grant(ruleset, plan.landlock_abi, route.target, access)) {
       sys::fail("grant " + path);
     }
     granted.paths.push_back(path);
     granted.has_root |= route.real_path.empty();
+    return !plan.seal.empty();
   };
-  for (const std::string& path : grants.read) grant(path, trace_route(path), Access::kRead);
+  const auto grant_reading = [&](const std::string& path, const Route& route) {
+    if (grant(path, route, Access::kRead)) keep(granted, path, route, false);
+  };
+  for (const std::string& path : grants.read) grant_reading(path, trace_route(path));
   for (const std::string& path : plan.settings.certificate_files) {
-    if (const Route route = trace_route(path); route.target) grant(path, route, Access::kRead);
+    if (const Route route = trace_route(path); route.target) grant_reading(path, route);
   }
-  for (std::size_t i = 0; i < grants.write.size(); ++i) {
-    grant(grants.write[i], write_routes[i], Access::kWrite);
-  }
-  if (plan.settings.processes && !grants.write.empty()) {
-    grant(grants.write.back(), write_routes.back(), Access::kRun);
+  for (std::size_t i = 0; i < write_paths.size(); ++i) {
+    const Route& route = write_routes[i];
+    if (plan.settings.processes && i >= grants.write.size()) {
+      grant(write_paths[i], route, Access::kRun);
+    }
+    if (!grant(write_paths[i], route, Access::kWrite)) continue;
+    if (i < first_cover) {
+      keep(granted, write_paths[i], route, true);
+    } else {
+      granted.covers.emplace_back(grants.covers[i - first_cover].target, copy_of(route.target));
+    }
   }
   return granted;
+}
+
+// Returns the targets that it has covered. It leaves no descriptor of a grant open.
+std::vector<std::string> mount_covers(const Plan& plan, Granted& granted) {
+  std::vector<std::string> covered;
+  std::vector<std::pair<std::string, sys::Fd>> due;
+  for (auto& [target, source] : std::exchange(granted.covers, {})) {
+    const Route route = trace_route(target);
+    const auto includes_it = [&](const mounts::Kept& grant) {
+      return is_within(route.real_path, grant.path);
+    };
+    // One target may be a link to another.
+    const auto hides_it = [&](const auto& other) {
+      return is_within(route.real_path, other.first);
+    };
+    if (!route.target || std::ranges::any_of(granted.kept, includes_it) ||
+        std::ranges::any_of(due, hides_it)) {
+      continue;
+    }
+    covered.push_back(target);
+    due.emplace_back(route.real_path, std::move(source));
+  }
+  for (const std::string& path : plan.settings.library_paths) {
+    const Route route = trace_route(path);
+    const auto hides_it = [&](const auto& cover) {
+      return is_within(path, cover.first) || is_within(route.real_path, cover.first);
+    };
+    if (route.target && std::ranges::any_of(due, hides_it)) keep(granted, path, route, false);
+  }
+  for (const auto& [target, source] : due) mounts::cover(target, source, granted.kept);
+  granted.kept.clear();
+  return covered;
+}
+
+void seal(const Plan& plan) {
+  if (!drop_capabilities()) sys::fail("give up the capabilities of the namespace");
+  if (!load_filter(plan.seal)) sys::fail("load the seal");
 }
 
 // Landlock and seccomp bind only the calling thread, and the code could borrow any other.
@@ -105,6 +199,17 @@ void require_single_thread() {
 
 }  // namespace
 
+Grants own_grants(const std::string& workspace, const std::string& private_folder, bool shell) {
+  Grants grants{.own = {workspace}};
+  if (private_folder.empty()) return grants;
+  grants.own.push_back(private_folder + kRunFolder);
+  if (!shell) return grants;
+  grants.own.push_back(private_folder + kHomeFolder);
+  grants.covers = {{"/tmp", private_folder + kTmpFolder},
+                   {"/var/tmp", private_folder + kVarTmpFolder}};
+  return grants;
+}
+
 Plan confine_template(Settings settings) {
   Plan plan{.settings = std::move(settings)};
   Refusals refusals;
@@ -112,10 +217,15 @@ Plan confine_template(Settings settings) {
   require_descriptors(plan.settings.least_descriptors);
   if (plan.settings.mode != Confinement::kOff) {
     limit_descriptors();
-    if (!drop_privileges()) refusals.privileges = errno;
     plan.landlock_abi = landlock::usable_abi(plan.settings.landlock_abi_cap);
     if (plan.landlock_abi == 0) refusals.landlock = errno;
+    give_up_privileges(plan, refusals);
     load_allow_list(plan, refusals);
+    // With no filter there are no mounts, and so no worker would give it up.
+    if (refusals.namespaces == 0 && plan.seal.empty()) {
+      refusals.namespaces = refusals.seccomp;
+      if (!drop_capabilities()) refusals.privileges = errno;
+    }
   }
   if (plan.settings.processes && !plan.can_fork) {
     throw Unavailable(
@@ -143,6 +253,10 @@ Prepared prepare_worker(const Plan& plan) {
                      plan.settings.processes ? Access::kRun : Access::kRead);
     }
     grant_if_there(plan, prepared.ruleset.get(), "/dev/null", Access::kWrite);
+    // A worker has no terminal, so programs that ask for theirs get the true answer.
+    if (plan.settings.processes) {
+      grant_if_there(plan, prepared.ruleset.get(), "/dev/tty", Access::kWrite);
+    }
   }
   if (plan.gate.empty()) return prepared;
   if (plan.can_fork) prepared.listener = load_filter_with_listener(plan.gate);
@@ -150,9 +264,15 @@ Prepared prepare_worker(const Plan& plan) {
   return prepared;
 }
 
-void confine_worker(const Plan& plan, sys::Fd ruleset, const Grants& grants) {
-  if (plan.landlock_abi == 0) return;
-  const Granted granted = add_rules(plan, ruleset.get(), grants);
+std::vector<std::string> confine_worker(const Plan& plan, sys::Fd ruleset, const Grants& grants) {
+  std::vector<std::string> covered;
+  if (plan.landlock_abi == 0) return covered;
+  if (!plan.seal.empty()) mounts::enter_namespaces();
+  Granted granted = add_rules(plan, ruleset.get(), grants);
+  if (!plan.seal.empty()) {
+    covered = mount_covers(plan, granted);
+    seal(plan);
+  }
   landlock::enforce(ruleset.get());
   if (!granted.has_root && !refuses_root_folder()) {
     throw Unavailable(
@@ -160,10 +280,12 @@ void confine_worker(const Plan& plan, sys::Fd ruleset, const Grants& grants) {
   }
   for (const std::string& path : granted.paths) try_grant(path);
   for (const std::string& path : plan.settings.package_paths) try_grant(path);
+  return covered;
 }
 
 void confine_compiler(const Plan& plan) {
   if (plan.landlock_abi == 0) return;
+  if (!plan.seal.empty()) seal(plan);
   const sys::Fd ruleset = landlock::make_ruleset(plan.landlock_abi, false);
   for (const std::string& path : plan.settings.package_paths) {
     grant_if_there(plan, ruleset.get(), path, Access::kWrite);

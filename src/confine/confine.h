@@ -22,6 +22,8 @@ struct Settings {
   bool processes = false;
   // In the place of `network`: the code has TCP sockets, which only the host can connect.
   bool has_host_list = false;
+  // With `processes`: the host gives the code listeners on loopback, and its own part of /proc.
+  bool shell = false;
   // Readable by every session: the interpreter, its packages, system data. Missing ones are
   // skipped.
   std::vector<std::string> library_paths;
@@ -34,6 +36,7 @@ struct Settings {
   // Act as on an older kernel, for tests. An ABI of 0 means no Landlock.
   std::optional<int> landlock_abi_cap;
   bool without_listener = false;
+  bool without_namespaces = false;
 };
 
 // A required protection cannot be had. The text names it and the way on.
@@ -53,6 +56,8 @@ struct Plan {
   bool refuses_truncate = false;
   // Compiled once for all workers. Empty where there is no seccomp.
   std::vector<sock_filter> gate;
+  // Empty unless each worker gets mounts of its own, for Grants::covers.
+  std::vector<sock_filter> seal;
 };
 
 struct Prepared {
@@ -61,12 +66,33 @@ struct Prepared {
   sys::Fd listener;
 };
 
-// Absolute paths of files or folders. The workspace is the last of `write`. A path that goes
-// through a link in a writable folder grants nothing.
+// One of the session's own folders, which takes the place of a shared one such as /tmp.
+struct Cover {
+  std::string target;
+  std::string source;
+};
+
+// Absolute paths of files or folders. A path that goes through a link in a writable folder grants
+// nothing.
 struct Grants {
   std::vector<std::string> read;
   std::vector<std::string> write;
+  // The workspace and its like. With processes, what is in them can be run too.
+  std::vector<std::string> own;
+  // Their sources are granted as `own` is. A target that a grant includes stays as it is.
+  std::vector<Cover> covers;
 };
+
+// Where the code may start processes, a session has a private folder beside its workspace. The code
+// has rights in these folders of it, and none in the folder itself, so it cannot replace them. All
+// but the first are a shell's.
+inline constexpr const char* kRunFolder = "/run";
+inline constexpr const char* kHomeFolder = "/home";
+inline constexpr const char* kTmpFolder = "/tmp";
+inline constexpr const char* kVarTmpFolder = "/var-tmp";
+
+// `own` and `covers` for a session. `private_folder` is empty if it has none.
+Grants own_grants(const std::string& workspace, const std::string& private_folder, bool shell);
 
 // In the template, after its preloads: privileges and the big filter. The template must still be
 // able to import modules, fork, wait and pass descriptors. Other threads may exist here: only the
@@ -76,8 +102,8 @@ Plan confine_template(Settings settings);
 // In a spare worker, after setsid and pidfd_open: the gate, and the rules that all sessions share.
 Prepared prepare_worker(const Plan& plan);
 
-// In the worker, once its session is known.
-void confine_worker(const Plan& plan, sys::Fd ruleset, const Grants& grants);
+// In the worker, once its session is known. Returns the targets that it has covered.
+std::vector<std::string> confine_worker(const Plan& plan, sys::Fd ruleset, const Grants& grants);
 
 // In the fork of the template that writes bytecode: it can reach the package paths alone.
 void confine_compiler(const Plan& plan);

@@ -23,7 +23,9 @@ GateRequest::Kind kind_of(const GateRequest& request) {
   if (is_one_of({kClone, kFork, kVfork})) return kProcess;
   if (is_one_of({kKill, kTkill, kTgkill, kRtSigqueueinfo, kRtTgsigqueueinfo})) return kSignal;
   if (is_one_of({kChmod, kFchmod, kFchmodat, kFchmodat2, kUtimensat})) return kMetadata;
-  if (request.is(nr::kConnect)) return GateRequest::Kind::kConnect;
+  if (is_one_of({kConnect, kBind, kListen})) return GateRequest::Kind::kSocket;
+  if (is_one_of({nr::kOpen, kOpenat})) return GateRequest::Kind::kOpen;
+  if (request.is(nr::kSocket)) return kNewSocket;
   return request.is(kSetsid) ? kSession : kUnknown;
 }
 
@@ -61,6 +63,17 @@ bool replace_descriptor(int listener, const GateRequest& request, int theirs, in
                                   .newfd_flags = closes_on_exec ? std::uint32_t{O_CLOEXEC} : 0};
   return sys::retry_interrupted(
              [&] { return ::ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &order); }) >= 0;
+}
+
+void answer_with_descriptor(int listener, const GateRequest& request, int ours,
+                            bool closes_on_exec) {
+  const seccomp_notif_addfd order{.id = request.id,
+                                  .srcfd = static_cast<std::uint32_t>(ours),
+                                  .newfd_flags = closes_on_exec ? std::uint32_t{O_CLOEXEC} : 0};
+  const int theirs =
+      sys::retry_interrupted([&] { return ::ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &order); });
+  answer(listener,
+         {.id = request.id, .val = std::max(theirs, 0), .error = theirs < 0 ? -errno : 0});
 }
 
 bool is_still_waiting(int listener, const GateRequest& request) {

@@ -25,6 +25,17 @@ inline constexpr std::uint32_t kPrSmeGetVl = 64;
 inline constexpr std::uint32_t kCloseRangeUnshare = 1U << 1;
 inline constexpr std::uint32_t kSocketTypeMask = 0xF;
 
+// mount_setattr
+inline constexpr unsigned kAtRecursive = 0x8000;
+inline constexpr std::uint64_t kMountReadOnly = 1;
+
+struct MountAttributes {
+  std::uint64_t set = 0;
+  std::uint64_t clear = 0;
+  std::uint64_t propagation = 0;
+  std::uint64_t user_namespace = 0;
+};
+
 // Landlock
 inline constexpr unsigned kQueryAbi = 1;
 inline constexpr int kRulePathBeneath = 1;

@@ -28,16 +28,28 @@ void set_limit(int resource, rlim_t most, rlim_t reserve = 0) {
   sys::check(::setrlimit(resource, &limit), "set a resource limit");
 }
 
-}  // namespace
-
-bool drop_privileges() {
-  if (::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0) return false;
+bool keep_capabilities(std::uint32_t kept) {
   // Ends past the last capability, or at once for an ordinary user, who has none to regain.
   for (int capability = 0; ::prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0;) ++capability;
   // The ambient set empties with these.
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> none{};
-  return ::syscall(SYS_capset, &header, none.data()) == 0;
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  if (kept != 0 && ::syscall(SYS_capget, &header, sets.data()) != 0) return false;
+  kept &= sets[0].permitted;
+  sets = {{{.effective = kept, .permitted = kept}}};
+  return ::syscall(SYS_capset, &header, sets.data()) == 0;
+}
+
+bool forbid_new_privileges() { return ::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0; }
+
+}  // namespace
+
+bool drop_capabilities() { return keep_capabilities(0); }
+
+bool drop_privileges() { return forbid_new_privileges() && drop_capabilities(); }
+
+bool drop_privileges_for_namespaces() {
+  return forbid_new_privileges() && keep_capabilities(1U << CAP_SETFCAP);
 }
 
 // One byte is too small for a file, and is the only limit that the kernel heeds for a pipe.

@@ -9,6 +9,7 @@ namespace stepbox::confine {
 namespace {
 
 constexpr std::string_view kGate = "gate";
+constexpr std::string_view kTmp = "tmp";
 
 std::string cause(int error) { return " (" + std::generic_category().message(error) + ")"; }
 
@@ -31,6 +32,24 @@ std::string listener_advice(int error) {
   return "the kernel gives no seccomp listener" + cause(error) +
          ", so rollback, fork() and Limits.threads are unavailable; this happens under another "
          "sandbox that holds the listener, and on WSL2 with mirrored networking";
+}
+
+std::string namespace_advice(int error) {
+  return "the kernel gives no user namespace with mounts" + cause(error) +
+         ", as in Docker and on Ubuntu 24.04, so /tmp and /var/tmp are closed to the code; TMPDIR "
+         "names a private folder all the same";
+}
+
+std::string network_guard(const Settings& given) {
+  if (given.shell) {
+    return std::string("the host makes each listener and connection, to the session's own ") +
+           (given.network         ? "listeners and to every host"
+            : given.has_host_list ? "listeners and to listed hosts only"
+                                  : "listeners only");
+  }
+  if (given.has_host_list) return "the host makes each connection, to listed hosts only";
+  if (given.network) return "seccomp allows outgoing TCP and UDP only";
+  return given.processes ? "seccomp refuses network sockets" : "seccomp refuses sockets";
 }
 
 std::string signal_guard(const Plan& plan) {
@@ -57,17 +76,13 @@ std::vector<Protection> describe(const Plan& plan, const Refusals& refusals) {
     return "capabilities could not be dropped" + cause(error) +
            "; allow the capset and prctl system calls";
   };
-  return {
+  std::vector<Protection> rows{
       // Landlock leaves modes, times and attributes to seccomp.
       refusals.landlock == 0 && refusals.seccomp != 0
           ? row("files", refusals.seccomp, "", seccomp_advice)
           : row("files", refusals.landlock, "Landlock ABI " + std::to_string(plan.landlock_abi),
                 landlock_advice),
-      row("network", refusals.seccomp,
-          plan.settings.has_host_list ? "the host makes each connection, to listed hosts only"
-          : plan.settings.network     ? "seccomp allows outgoing TCP and UDP only"
-                                      : "seccomp refuses sockets",
-          seccomp_advice),
+      row("network", refusals.seccomp, network_guard(plan.settings), seccomp_advice),
       row("processes", refusals.seccomp,
           plan.settings.processes ? "children are confined and limited with the worker"
                                   : "seccomp refuses new processes and programs",
@@ -78,6 +93,12 @@ std::vector<Protection> describe(const Plan& plan, const Refusals& refusals) {
       row(kGate, refusals.listener, "the host decides each fork, thread and signal",
           refusals.seccomp == 0 ? listener_advice : seccomp_advice),
   };
+  if (plan.settings.shell) {
+    rows.push_back(row(kTmp, refusals.namespaces,
+                       "/tmp and /var/tmp are the session's own, unless a grant includes them",
+                       namespace_advice));
+  }
+  return rows;
 }
 
 }  // namespace
@@ -86,10 +107,10 @@ std::vector<Protection> assess(const Plan& plan, const Refusals& refusals) {
   std::vector<Protection> protections = describe(plan, refusals);
   if (plan.settings.mode != Confinement::kRequired) return protections;
   // By cause, since one missing mechanism takes several protections with it. Without the gate
-  // every fork is refused, so the promise still holds.
+  // every fork is refused, and a /tmp that is not private is closed, so the promise still holds.
   std::map<std::string, std::vector<std::string>> names;
   for (const Protection& protection : protections) {
-    if (protection.active || protection.name == kGate) continue;
+    if (protection.active || protection.name == kGate || protection.name == kTmp) continue;
     names[protection.detail].push_back(protection.name);
   }
   std::string missing;

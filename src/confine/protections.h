@@ -12,6 +12,7 @@ struct Refusals {
   int landlock = 0;
   int seccomp = 0;
   int listener = 0;
+  int namespaces = 0;
 };
 
 // Says what holds. Throws Unavailable if the mode requires something that does not.

@@ -13,11 +13,6 @@ namespace {
 
 constexpr std::size_t kMaxLinks = 40;  // As in the kernel.
 
-// The root is the empty string here, so that every folder's path is followed by a slash.
-bool is_within(const std::string& path, const std::string& folder) {
-  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
-}
-
 std::string take_name(std::string& path) {
   const std::size_t end = path.find('/');
   std::string name = path.substr(0, end);
@@ -42,6 +37,10 @@ bool follow(Route& route, int link, std::string& rest) {
 }
 
 }  // namespace
+
+bool is_within(const std::string& path, const std::string& folder) {
+  return path.starts_with(folder) && (path.size() == folder.size() || path[folder.size()] == '/');
+}
 
 bool Route::is_steered_from(std::span<const std::string> folders) const {
   return std::ranges::any_of(turns, [&](const std::string& turn) {

@@ -22,6 +22,10 @@ struct Route {
   bool is_steered_from(std::span<const std::string> folders) const;
 };
 
+// Whether the real path `path` is `folder` or lies below it. The root is the empty string, so that
+// every folder's path is followed by a slash.
+bool is_within(const std::string& path, const std::string& folder);
+
 Route trace_route(const std::string& absolute_path);
 
 }  // namespace stepbox::confine

@@ -14,6 +14,7 @@
 #include <csignal>
 
 #include "confine/kernel.h"
+#include "sys/proc_mode.h"
 
 // The flags and commands below have the same values on x86-64 and aarch64.
 namespace stepbox::confine {
@@ -61,12 +62,28 @@ std::vector<Case> ip_sockets(const Circumstances& given) {
                     is(2, {0, IPPROTO_TCP, IPPROTO_UDP})})};
 }
 
+// Its own connect() reaches the kernel, so the code must never hold a Unix socket that can connect.
+bool connects_itself(const Circumstances& given) { return given.network && !given.shell; }
+
+std::vector<Case> sockets(const Circumstances& given) {
+  std::vector<Case> cases = ip_sockets(given);
+  if (given.processes) {
+    cases.push_back(allow_if({is(0, {AF_UNIX}), is(1, {SOCK_STREAM}, kernel::kSocketTypeMask)}));
+  }
+  return cases;
+}
+
 // Under a list of hosts, only options that cannot steer a packet. IP_OPTIONS and IPV6_RTHDR would
 // send a connection's data by way of any address. The shim knows of a list by their refusal.
 std::vector<Case> socket_options(const Circumstances& given) {
   const Case pretended{{is(1, {SOL_SOCKET}), is(2, {SO_LINGER, SO_SNDBUF})}, kPretend};
+  // The shim knows of a shell by this refusal.
+  const Case of_shell{{is(1, {IPPROTO_IP}), is(2, {IP_FREEBIND})}, refuse(EACCES)};
+  if (given.shell && given.network) {
+    return {pretended, of_shell, {{is(1, {IPPROTO_IP}), is(2, {IP_OPTIONS})}, kRefuse}};
+  }
   if (!given.has_host_list) return {pretended};
-  return {
+  std::vector<Case> cases{
       pretended,
       {{is(1, {SOL_SOCKET}), is(2, {SO_BINDTODEVICE, SO_BINDTOIFINDEX})}, kRefuse},
       allow_if({is(1, {SOL_SOCKET})}),
@@ -76,21 +93,33 @@ std::vector<Case> socket_options(const Circumstances& given) {
       allow_if({is(1, {IPPROTO_IP}), is(2, {IP_TOS, IP_TTL, IP_BIND_ADDRESS_NO_PORT})}),
       allow_if({is(1, {IPPROTO_IPV6}), is(2, {IPV6_V6ONLY, IPV6_TCLASS, IPV6_UNICAST_HOPS})}),
       {{}, refuse(ENOPROTOOPT)}};
+  if (given.shell) cases.insert(cases.begin(), of_shell);
+  return cases;
+}
+
+// `flags` is the argument before the mode.
+std::vector<Case> opens_in_proc(unsigned flags) {
+  return {
+      {{is(flags + 1, {STEPBOX_PROC_MODE}), lacks(flags, O_ACCMODE | O_CREAT | O_PATH)}, kAskHost}};
 }
 
 }  // namespace
 
 std::vector<Rule> allow_list(const Circumstances& given) {
   const bool guards_truncation = given.landlock_abi >= kernel::kAbiTruncate;
-  const std::uint32_t with_network = given.network || given.has_host_list ? kAllow : kRefuse;
+  const bool connects = given.network || given.has_host_list || given.processes;
   // With Fast Open, a send connects.
-  const std::uint32_t refused_sends = given.has_host_list ? MSG_OOB | MSG_FASTOPEN : MSG_OOB;
+  const std::uint32_t refused_sends =
+      given.has_host_list || given.shell ? MSG_OOB | MSG_FASTOPEN : MSG_OOB;
   const std::uint32_t with_processes = given.processes ? kAllow : kRefuse;
   // A checkpoint's copy sends no SIGCHLD, which hides it from the code's own wait().
   std::vector<std::uint32_t> clones = {kThreadFlags, SIGCHLD};
   if (given.processes) clones.insert(clones.end(), {0, CLONE_VM | CLONE_VFORK | SIGCHLD});
+  // Rust's standard library starts programs with a pair of the second kind.
+  std::vector<std::uint32_t> pairs = {SOCK_STREAM};
+  if (given.processes && !connects_itself(given)) pairs.push_back(SOCK_SEQPACKET);
   // clang-format off
-  return {
+  std::vector<Rule> rules{
     // Files
     {{kRead, kWrite, kReadv, kWritev, kPread64, kPwrite64, kPreadv, kPwritev, kPreadv2, kPwritev2,
       kLseek, kCopyFileRange, kGetdents, kGetdents64, kFtruncate, kFsync, kFdatasync,
@@ -180,18 +209,21 @@ std::vector<Rule> allow_list(const Circumstances& given) {
     {{kSchedSetaffinity}, kRefuse, "its own scheduling only", {allow_if({is(0, {0})})}},
     {{kSetpriority}, kRefuse, "its own priority only",
      {allow_if({is(0, {PRIO_PROCESS}), is(1, {0})})}},
-    {{kPrctl}, kRefuse, "names and queries; not the death signal, dumpability or reaping",
+    {{kPrctl}, kRefuse, "names, queries and giving up; not the death signal, dumpability or reaping",
      {allow_if({is(0, {PR_SET_NAME, PR_GET_NAME, kernel::kPrSetVma, PR_GET_DUMPABLE,
-                       PR_GET_SECCOMP, PR_GET_NO_NEW_PRIVS, PR_CAPBSET_READ, kernel::kPrGetAuxv,
-                       kernel::kPrSveGetVl, kernel::kPrSmeGetVl})})}},
+                       PR_GET_SECCOMP, PR_GET_NO_NEW_PRIVS, PR_CAPBSET_READ, PR_CAPBSET_DROP,
+                       kernel::kPrGetAuxv, kernel::kPrSveGetVl, kernel::kPrSmeGetVl})})}},
 
     // Sockets
-    {{kSocket}, kRefuse, "TCP and UDP if granted, TCP for a list; never Unix, raw, netlink or vsock",
-     ip_sockets(given)},
+    {{kSocket}, kRefuse, 
+     "TCP and UDP if granted, TCP for a list, Unix streams for processes; never raw or netlink",
+     sockets(given)},
     {{kSocketpair}, kRefuse, "asyncio needs a pair; a datagram pair could send to named sockets",
-     {allow_if({is(0, {AF_UNIX}), is(1, {SOCK_STREAM}, kernel::kSocketTypeMask)})}},
-    {{kConnect}, with_network, "outgoing connections, if granted; for a list, the gate decides"},
-    {{kBind, kListen, kAccept, kAccept4}, kRefuse, "nothing may connect to the code"},
+     {allow_if({is(0, {AF_UNIX}), is(1, pairs, kernel::kSocketTypeMask)})}},
+    {{kConnect}, connects ? kAllow : kRefuse,
+     "outgoing connections, if granted; for a list or with processes, the gate decides"},
+    {{kBind, kListen, kAccept, kAccept4}, with_processes,
+     "the code can accept only on a listener that the host has made for it"},
     {{kSendto, kSendmmsg}, refuse(EOPNOTSUPP),
      "a connected Unix socket reaches only its peer; urgent data would confuse the host's reads",
      {allow_if({lacks(3, refused_sends)})}},
@@ -217,16 +249,22 @@ std::vector<Rule> allow_list(const Circumstances& given) {
      kRefuse, "change identity or widen the kernel's surface"},
   };
   // clang-format on
+  if (given.has_own_mounts) {
+    rules.insert(rules.begin(), {{kUnshare, kMount, kMountSetattr, kCapset},
+                                 kAllow,
+                                 "make a worker's mounts; the seal then takes them away"});
+  }
+  return rules;
 }
 
 std::vector<Rule> gate_rules(const Circumstances& given) {
   const std::uint32_t forks = given.has_listener ? kAskHost : kRefuse;
   const std::uint32_t unasked_signal = given.landlock_abi >= kernel::kAbiScopes ? kAllow : kRefuse;
   const bool has_children = given.processes && given.has_listener;
-  const std::uint32_t listed_connect = given.has_listener ? kAskHost : kRefuse;
+  const std::uint32_t by_host = given.has_listener ? kAskHost : kRefuse;
   const std::uint32_t metadata = given.has_listener ? kAskHost : kPretend;
   // clang-format off
-  return {
+  std::vector<Rule> rules{
     {{kSetsid}, has_children ? kAskHost : kRefuse, "the host knows its processes by their session"},
     {{kSetpgid}, has_children ? kAllow : kRefuse,
      "a group lies within its session; with no children the host kills by group"},
@@ -235,10 +273,11 @@ std::vector<Rule> gate_rules(const Circumstances& given) {
     {{kUtimensat}, metadata, "likewise; but Path.touch takes success for 'now' to mean 'exists'",
      given.has_listener ? std::vector<Case>{}
                         : std::vector{when_null(1, kPretend), when_null(2, kRefuse)}},
-    {{kConnect}, given.has_host_list ? listed_connect : kAllow,
-     "the host connects to those on its list; with no list, the first filter has decided"},
+    {{kConnect}, given.has_host_list || given.processes ? by_host : kAllow,
+     "the host connects to those on its list, and to the session's own listeners"},
     {{kPidfdOpen, kPidfdSendSignal}, kRefuse, "the gate could not tell whom a descriptor names"},
-    {{kSeccomp}, kRefuse, "a later listener would answer in the host's place"},
+    {{kSeccomp}, given.has_own_mounts ? kAllow : kRefuse,
+     "a later listener would answer in the host's place; the seal is still to be loaded"},
     {{kFork, kVfork}, forks, "the host allows the fork that it asked for, and children if granted"},
     {{kClone}, forks, "likewise, and threads up to the limit",
      {{{is(0, {CLONE_THREAD}, CLONE_THREAD)}, given.has_listener ? kAskHost : kAllow}}},
@@ -246,8 +285,27 @@ std::vector<Rule> gate_rules(const Circumstances& given) {
      given.has_listener ? kAskHost : unasked_signal,
      "a rollback changes the process id, so only the host or Landlock knows which is its own"},
   };
+  if (given.processes) {
+    rules.push_back({{kBind, kListen}, by_host, "the host makes each listener; these never go on"});
+  }
+  if (given.processes && connects_itself(given)) {
+    rules.push_back({{kSocket}, kAllow, "the host gives a Unix socket that cannot connect by itself",
+                     {{{is(0, {AF_UNIX})}, by_host}}});
+  }
+  if (given.shell && given.has_listener) {
+    constexpr std::string_view kReason = "the host opens the session's own entries in /proc";
+    rules.push_back({{kOpen}, kAllow, kReason, opens_in_proc(1)});
+    rules.push_back({{kOpenat}, kAllow, kReason, opens_in_proc(2)});
+  }
   // clang-format on
+  return rules;
 }
+
+std::vector<Rule> seal_rules() {
+  return {{{kUnshare, kMount, kMountSetattr, kCapset, kSeccomp}, kRefuse, "the set-up is over"}};
+}
+
+Program seal_filter(Arch arch) { return compile(seal_rules(), kAllow, arch); }
 
 Program template_filter(const Circumstances& given, Arch arch) {
   return compile(allow_list(given), refuse(ENOSYS), arch);

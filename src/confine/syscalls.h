@@ -162,6 +162,7 @@ inline constexpr Syscall kMlock2{325, 284};
 inline constexpr Syscall kMlockall{151, 230};
 inline constexpr Syscall kMmap{9, 222};
 inline constexpr Syscall kMount{165, 40};
+inline constexpr Syscall kMountSetattr{442, 442};
 inline constexpr Syscall kMovePages{279, 239};
 inline constexpr Syscall kMprotect{10, 226};
 inline constexpr Syscall kMqOpen{240, 180};

@@ -5,16 +5,19 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "shim/hosts.h"
 #include "shim/next.h"
+#include "shim/programs.h"
 #include "wire/socket_label.h"
 
 EXPORTED FailureListener stepbox_failure_listener;
 
 void report_failure(const struct FailedCall* call, int error) {
   const int saved = errno;
-  if (stepbox_failure_listener != NULL) stepbox_failure_listener(call, error);
+  (stepbox_failure_listener != NULL ? stepbox_failure_listener : note_refusal)(call, error);
   errno = saved;
 }
 
@@ -54,34 +57,61 @@ static const char* making_socket(int family, int type, int protocol) {
   return type == SOCK_DGRAM && (protocol == 0 || protocol == IPPROTO_UDP) ? "udp" : "socket";
 }
 
+// Servers make a UDP socket only to learn their address, and count on getting one. In a shell
+// without the network they get one that is refused when it is used.
+static long socket_instead(int family, int type, int protocol) {
+  if (strcmp(making_socket(family, type, protocol), "udp") == 0 && has_shell()) {
+    return syscall(SYS_socket, AF_UNIX, SOCK_STREAM | (type & (SOCK_CLOEXEC | SOCK_NONBLOCK)), 0);
+  }
+  return -1;
+}
+
+// The limit that stops core dumps cannot be changed. Sanitizers and `ulimit -c 0` only want none.
+static long core_limit_instead(int resource, const struct rlimit* limit) {
+  return resource == RLIMIT_CORE && limit->rlim_cur == 0 ? 0 : -1;
+}
+
 // clang-format off
-#define WRAP(name, error_of, action, ...)                                                 \
+// `instead` is the result of a call that has failed with `refusal`.
+#define WRAP_OR(name, error_of, refusal, instead, action, ...)                            \
   FIND_IN_LIBC(name)                                                                      \
   EXPORTED long wrap_##name(long, long, long, long, long, long) __asm__(#name);           \
   long wrap_##name(long a, long b, long c, long d, long e, long f) {                      \
     if (libc_##name == NULL) find_##name();                                               \
     for (;;) {                                                                            \
       const Function call = (Function)libc_##name;                                        \
-      const long result = call ? call(a, b, c, d, e, f) : (errno = ENOSYS, -1);           \
+      long result = call ? call(a, b, c, d, e, f) : (errno = ENOSYS, -1);                 \
+      if ((refusal) != 0 && error_of(result) == (refusal)) result = (long)(instead);      \
       const int error = error_of(result);                                                 \
       if (error == EINTR && (error_of) == gated) continue;                                \
       if (error != 0) report_failure(&(struct FailedCall){action, {__VA_ARGS__}}, error); \
       return result;                                                                      \
     }                                                                                     \
   }
+#define WRAP(name, error_of, action, ...) WRAP_OR(name, error_of, 0, 0, action, __VA_ARGS__)
+#define WRAP_OPEN(name, start, path, flags)                                               \
+  WRAP_OR(name, status, EACCES, open_in_proc(start, (const char*)(path), flags),          \
+          opening(flags), AT(start, path))
+#define WRAP_FOPEN(name)                                                                  \
+  WRAP_OR(name, pointer, EACCES, open_stream_in_proc((const char*)a, (const char*)b),     \
+          opening_stream(b), PATH(a))
 #define AT(start, path) {(int)(start), (const char*)(path)}
 #define PATH(path) AT(AT_FDCWD, path)
 #define NO_FILE {0}
 
-WRAP(open, status, opening(b), PATH(a))
-WRAP(open64, status, opening(b), PATH(a))
-WRAP(openat, status, opening(c), AT(a, b))
-WRAP(openat64, status, opening(c), AT(a, b))
-WRAP(__open_2, status, opening(b), PATH(a))
-WRAP(__open64_2, status, opening(b), PATH(a))
-WRAP(fopen, pointer, opening_stream(b), PATH(a))
-WRAP(fopen64, pointer, opening_stream(b), PATH(a))
-WRAP(opendir, pointer, "read", PATH(a))
+WRAP_OPEN(open, AT_FDCWD, a, b)
+WRAP_OPEN(open64, AT_FDCWD, a, b)
+WRAP_OPEN(openat, a, b, c)
+WRAP_OPEN(openat64, a, b, c)
+WRAP_OPEN(__open_2, AT_FDCWD, a, b)
+WRAP_OPEN(__open64_2, AT_FDCWD, a, b)
+WRAP_OPEN(__openat_2, a, b, c)
+WRAP_FOPEN(fopen)
+WRAP_FOPEN(fopen64)
+WRAP_OR(opendir, pointer, EACCES, open_folder_in_proc((const char*)a), "read", PATH(a))
+WRAP(posix_openpt, status, "terminal", NO_FILE)
+WRAP(openpty, status, "terminal", NO_FILE)
+WRAP(forkpty, status, "terminal", NO_FILE)
 WRAP(truncate64, status, "write", PATH(a))
 WRAP(mkdir, status, "entry", PATH(a))
 WRAP(mkdirat, status, "entry", AT(a, b))
@@ -103,9 +133,7 @@ WRAP(chown, status, "owner", PATH(a))
 WRAP(lchown, status, "owner", PATH(a))
 WRAP(fchown, status, "owner", AT(a, ""))
 
-WRAP(socket, status, making_socket(a, b, c), NO_FILE)
-WRAP(bind, status, "socket", NO_FILE)
-WRAP(listen, status, "socket", NO_FILE)
+WRAP_OR(socket, gated, EPERM, socket_instead(a, b, c), making_socket(a, b, c), NO_FILE)
 
 WRAP(fork, gated, "start", NO_FILE)
 WRAP(execv, status, "start", PATH(a))
@@ -116,9 +144,12 @@ WRAP(setsid, gated, NULL, NO_FILE)
 WRAP(kill, gated, "signal", NO_FILE)
 WRAP(killpg, gated, "signal", NO_FILE)
 WRAP(prlimit64, status, (int)a != 0 ? "signal" : NULL, NO_FILE)
+WRAP_OR(setrlimit, status, EPERM, core_limit_instead(a, (struct rlimit*)b), NULL, NO_FILE)
 WRAP(setpriority, status, (int)b != 0 ? "signal" : NULL, NO_FILE)
 WRAP(memfd_create, status, "call", NO_FILE)
 WRAP(splice, status, "call", NO_FILE)
+WRAP(inotify_init, status, "watch", NO_FILE)
+WRAP(inotify_init1, status, "watch", NO_FILE)
 WRAP(chroot, status, "privilege", NO_FILE)
 WRAP(unshare, status, "privilege", NO_FILE)
 // clang-format on

@@ -17,6 +17,23 @@ static inline bool has_host_list(void) {
   return has;
 }
 
+// Whether the session has a shell, which is known in the same way. The host then makes all
+// connections too.
+static inline bool has_shell(void) {
+  const int saved = errno;
+  const bool has = setsockopt(-1, IPPROTO_IP, IP_FREEBIND, NULL, 0) != 0 && errno == EACCES;
+  errno = saved;
+  return has;
+}
+
+// Whether any of the filters is in force, which pretend to set this option.
+static inline bool has_filter(void) {
+  const int saved = errno;
+  const bool has = setsockopt(-1, SOL_SOCKET, SO_LINGER, NULL, 0) == 0;
+  errno = saved;
+  return has;
+}
+
 // A signal can interrupt the wait at the gate, and then no connection is under way.
 static inline int connect_at_gate(int fd, const void* address, socklen_t size) {
   for (;;) {

@@ -1,5 +1,5 @@
-// Named semaphores and shared memory, as files in the workspace. libc keeps them in /dev/shm, which
-// all of a machine's programs share, so no session is granted it.
+// Named semaphores and shared memory, as files of the session's own. libc keeps them in /dev/shm,
+// which all of a machine's programs share, so no session is granted it.
 
 #define _GNU_SOURCE  // NOLINT(bugprone-reserved-identifier): libc dictates the name.
 #include <errno.h>
@@ -18,7 +18,7 @@
 
 // Returns 0, or -1 with errno set. The template, and code that is not confined, use libc's folder.
 static int locate(char path[PATH_MAX], const char* kind, const char* name) {
-  const char* folder = getenv("STEPBOX_WORKSPACE");
+  const char* folder = getenv("STEPBOX_SHARED_MEMORY");
   name += strspn(name, "/");
   if (name[0] == '\0' || strchr(name, '/') != NULL) {
     errno = EINVAL;

@@ -23,11 +23,15 @@ SocketPair make_pair(int type) {
 
 SocketPair make_stream_pair() { return make_pair(SOCK_STREAM); }
 
+void ask_for_senders(int socket) {
+  const int on = 1;
+  check(::setsockopt(socket, SOL_SOCKET, SO_PASSCRED, &on, sizeof on),
+        "ask for senders' identities");
+}
+
 SocketPair make_packet_pair() {
   SocketPair pair = make_pair(SOCK_SEQPACKET);
-  const int on = 1;
-  check(::setsockopt(pair.near.get(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on),
-        "ask for senders' identities");
+  ask_for_senders(pair.near.get());
   return pair;
 }
 

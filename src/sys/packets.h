@@ -19,6 +19,9 @@ struct SocketPair {
 
 SocketPair make_stream_pair();
 
+// From now on, the kernel names the sender of all that `socket` receives.
+void ask_for_senders(int socket);
+
 // Keeps message boundaries. The kernel names the sender of each message that `near` receives.
 SocketPair make_packet_pair();
 

@@ -201,6 +201,7 @@ struct TreeWalk::State {
   Folder descriptors;
   std::set<std::pair<dev_t, ino_t>> seen;
   std::uint64_t total = 0;
+  std::vector<std::string> other_folders;
 
   // A file can be met twice: under two names, or because it is renamed during the walk.
   bool is_new(const struct stat& status) {
@@ -245,6 +246,8 @@ TreeWalk::TreeWalk(const std::string& path, pid_t holder, std::vector<pid_t> oth
 
 TreeWalk::~TreeWalk() = default;
 
+void TreeWalk::add_folder(const std::string& path) { state_->other_folders.push_back(path); }
+
 std::optional<std::uint64_t> TreeWalk::advance(std::chrono::nanoseconds slice) {
   const auto start = std::chrono::steady_clock::now();
   do {
@@ -256,6 +259,9 @@ std::optional<std::uint64_t> TreeWalk::advance(std::chrono::nanoseconds slice) {
       state_->descriptors.reset(::opendir(("/proc/" + holder + "/fd").c_str()));
     } else if (!state_->cursor.done()) {
       state_->count_entry();
+    } else if (!state_->other_folders.empty()) {
+      state_->cursor = Cursor(state_->other_folders.back(), Purpose::kMeasure);
+      state_->other_folders.pop_back();
     } else {
       return state_->total;
     }

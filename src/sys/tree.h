@@ -43,6 +43,9 @@ class TreeWalk {
   TreeWalk(const std::string& path, pid_t holder, std::vector<pid_t> other_holders = {});
   ~TreeWalk();
 
+  // Before the first slice: counts this folder too.
+  void add_folder(const std::string& path);
+
   // The total in bytes once the walk is complete.
   std::optional<std::uint64_t> advance(std::chrono::nanoseconds slice);
 

@@ -84,6 +84,16 @@ Transfer FrameReader::read_from(int socket, int flags) {
   return Transfer::kDone;
 }
 
+Transfer FrameReader::read_only_from(pid_t sender, int socket, int flags) {
+  const sys::Packet packet =
+      sys::receive_interruptibly(socket, std::as_writable_bytes(space()), 0, flags);
+  if (packet.size <= 0) return failure(packet.size);
+  // What has no sender was sent before the option was set, when the worker had no child yet.
+  if (packet.sender != sender && packet.sender != 0) return Transfer::kFromStranger;
+  commit(static_cast<std::size_t>(packet.size));
+  return Transfer::kDone;
+}
+
 Transfer FrameReader::read_from(int socket, int flags, std::vector<sys::Fd>& descriptors) {
   sys::Packet packet =
       sys::receive_interruptibly(socket, std::as_writable_bytes(space()), 1, flags);

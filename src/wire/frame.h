@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -37,7 +39,7 @@ struct Frame {
   }
 };
 
-enum class Transfer { kDone, kWouldBlock, kInterrupted, kClosed };
+enum class Transfer { kDone, kWouldBlock, kInterrupted, kClosed, kFromStranger };
 
 // Gathers frames from an untrusted stream. Sizes are checked before anything is allocated.
 class FrameReader {
@@ -56,6 +58,8 @@ class FrameReader {
 
   // Does both with one recv.
   Transfer read_from(int socket, int flags);
+  // For a socket with SO_PASSCRED. What any other process has sent is dropped.
+  Transfer read_only_from(pid_t sender, int socket, int flags);
   // From a trusted peer: also appends a descriptor that came along, empty if it found no room.
   Transfer read_from(int socket, int flags, std::vector<sys::Fd>& descriptors);
 

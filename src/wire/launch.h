@@ -72,10 +72,12 @@ struct TemplateSetup {
   bool without_listener = false;
   bool processes = false;
   bool has_host_list = false;
+  bool shell = false;
+  bool without_namespaces = false;
 
   auto fields() {
     return std::tie(version, confinement, network, preload, warm_up_later, landlock_abi_cap,
-                    without_listener, processes, has_host_list);
+                    without_listener, processes, has_host_list, shell, without_namespaces);
   }
 };
 
@@ -85,8 +87,11 @@ struct TemplateReady {
   bool is_callers_mistake = false;
   std::vector<Protection> protections;
   bool can_fork = true;
+  bool has_own_mounts = false;
 
-  auto fields() { return std::tie(failure, is_callers_mistake, protections, can_fork); }
+  auto fields() {
+    return std::tie(failure, is_callers_mistake, protections, can_fork, has_own_mounts);
+  }
 };
 
 }  // namespace stepbox::wire

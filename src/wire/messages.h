@@ -38,6 +38,8 @@ enum class FrameType : std::uint32_t {
   kScript,
   kUncaught,
   kExit,
+  kOutputPipe,
+  kCommand,
 };
 
 // A message with no fields.
@@ -58,8 +60,10 @@ struct Setup {
   // These size the pools of native libraries: Limits.threads, and how many sessions work at once.
   std::optional<std::uint64_t> threads;
   std::uint64_t jobs = 1;
+  // Empty unless the code may start processes.
+  std::string private_folder{};
 
-  auto fields() { return std::tie(workspace, read, write, rules, threads, jobs); }
+  auto fields() { return std::tie(workspace, read, write, rules, threads, jobs, private_folder); }
 };
 
 // The body is the source.

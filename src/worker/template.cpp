@@ -71,11 +71,13 @@ confine::Plan confine_self(const wire::TemplateSetup& setup) {
                              .network = setup.network,
                              .processes = setup.processes,
                              .has_host_list = setup.has_host_list,
+                             .shell = setup.shell,
                              .landlock_abi_cap = setup.landlock_abi_cap,
-                             .without_listener = setup.without_listener};
+                             .without_listener = setup.without_listener,
+                             .without_namespaces = setup.without_namespaces};
   const auto flag = [](bool value) { return py::Ref::own(PyBool_FromLong(value)); };
   settings.library_paths = paths_in(guest_function("startup", "readable_paths")(
-      flag(setup.network), flag(setup.has_host_list), flag(setup.processes)));
+      flag(setup.network), flag(setup.has_host_list), flag(setup.processes), flag(setup.shell)));
   settings.package_paths = paths_in(guest_function("grants", "package_paths")());
   if (setup.network || setup.has_host_list) {
     settings.certificate_files = paths_in(guest_function("grants", "certificate_files")());
@@ -125,6 +127,7 @@ std::optional<confine::Plan> get_ready(const wire::TemplateSetup& setup,
   guest_function("compat.libraries", "install")(
       py::Ref::borrow(state.is_confined ? Py_True : Py_False),
       py::Ref::borrow(setup.processes ? Py_True : Py_False));
+  if (state.has_processes) guest_function("advice.waiting", "install")();
   thread_pools::keep_to_one_thread();
   ready.failure = preload(setup.preload);
   ready.is_callers_mistake = !ready.failure.empty();
@@ -143,6 +146,7 @@ std::optional<confine::Plan> get_ready(const wire::TemplateSetup& setup,
     if (plan.landlock_abi > 0) report_uncompiled_files();
     tell_guest(plan);
     ready.can_fork = plan.can_fork;
+    ready.has_own_mounts = !plan.seal.empty();
     ready.protections = plan.protections;
     return plan;
   } catch (const confine::Unavailable& missing) {

@@ -264,9 +264,9 @@ TEST_P(Filter, WithProcessesStillSendsEachForkAndSessionToTheHost) {
 }
 
 TEST_P(Filter, ProcessesChangeNoOtherCall) {
-  const std::vector changed{kExecve,      kExecveat,  kVfork,  kSetsid,   kSetpgid,
-                            kTimerCreate, kSetuid,    kSetgid, kSetreuid, kSetregid,
-                            kSetresuid,   kSetresgid, kClone};
+  const std::vector changed{kExecve, kExecveat, kVfork,    kSetsid,   kSetpgid,   kTimerCreate,
+                            kSetuid, kSetgid,   kSetreuid, kSetregid, kSetresuid, kSetresgid,
+                            kClone,  kConnect,  kBind,     kListen,   kAccept,    kAccept4};
   std::vector<std::uint32_t> before(kPastEveryCall);
   for (std::uint32_t number = 0; number < kPastEveryCall; ++number) {
     before[number] = verdict(number);
@@ -336,6 +336,52 @@ TEST_P(Filter, LeavesOnlyTheHostToConnectUnderAList) {
   EXPECT_EQ(verdict(kSetsockopt, {0, IPPROTO_IPV6, IPV6_2292PKTOPTIONS}), refuse(ENOPROTOOPT));
   assume({.has_listener = false, .has_host_list = true});
   EXPECT_EQ(verdict(kConnect), kRefused);
+}
+
+TEST_P(Filter, WithProcessesLeavesOnlyTheHostToBindAndListen) {
+  for (const bool network : {false, true}) {
+    assume({.network = network, .landlock_abi = 1, .processes = true});
+    for (const Syscall call : {kBind, kListen, kConnect}) EXPECT_EQ(verdict(call), kAskHost);
+    EXPECT_EQ(verdict(kSocket, {AF_UNIX, SOCK_DGRAM}), kRefused);
+    // Where a connect() may go on, no Unix socket must be able to connect.
+    EXPECT_EQ(verdict(kSocket, {AF_UNIX, SOCK_STREAM}), network ? kAskHost : kAllow);
+    EXPECT_EQ(verdict(kSocketpair, {AF_UNIX, SOCK_SEQPACKET}), network ? kRefused : kAllow);
+  }
+}
+
+TEST_P(Filter, UnderAShellAsksTheHostOnlyForSocketsAndMarkedOpens) {
+  for (const bool network : {false, true}) {
+    const Circumstances shell{.network = network,
+                              .landlock_abi = 6,
+                              .processes = true,
+                              .has_host_list = !network,
+                              .shell = true};
+    assume(shell);
+    expect_faithful(allow_list(shell), kUnknown);
+    expect_faithful(gate_rules(shell), kAllow);
+    for (const Syscall call : {kBind, kListen, kConnect}) EXPECT_EQ(verdict(call), kAskHost);
+    EXPECT_EQ(verdict(kSendto, {0, 0, 0, MSG_FASTOPEN}), refuse(EOPNOTSUPP));
+    EXPECT_NE(verdict(kSetsockopt, {0, IPPROTO_IP, IP_OPTIONS}), kAllow);
+    EXPECT_EQ(verdict(kOpenat, {0, 0, O_RDONLY, 0660}), kAskHost);
+    EXPECT_EQ(verdict(kOpenat, {0, 0, O_RDONLY, 0}), kAllow);
+    EXPECT_EQ(verdict(kOpenat, {0, 0, O_WRONLY | O_CREAT, 0660}), kAllow);
+  }
+}
+
+TEST_P(Filter, TheSealTakesAwayAllThatOwnMountsAdd) {
+  Circumstances shell{.landlock_abi = 6, .processes = true, .has_host_list = true, .shell = true};
+  assume(shell);
+  std::vector<std::uint32_t> before(kPastEveryCall);
+  for (std::uint32_t number = 0; number < kPastEveryCall; ++number)
+    before[number] = verdict(number);
+  shell.has_own_mounts = true;
+  assume(shell);
+  const Program seal = seal_filter(GetParam());
+  for (std::uint32_t number = 0; number < kPastEveryCall; ++number) {
+    EXPECT_TRUE(verdict(number) == before[number] ||
+                evaluate(seal, tag(), number, {}).action == kRefused)
+        << number;
+  }
 }
 
 TEST_P(Filter, KeepsSocketsFromStallingTheHost) {

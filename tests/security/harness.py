@@ -22,15 +22,16 @@ class Kernel:
     abi: int | None = None
     has_listener: bool = True
     confinement: str = "required"
+    has_namespaces: bool = True
 
     def hooks(self):
         hooks = {"STEPBOX_TEST_LANDLOCK_ABI": "" if self.abi is None else str(self.abi)}
+        hooks |= {} if self.has_namespaces else {"STEPBOX_TEST_NO_NAMESPACES": "1"}
         return hooks if self.has_listener else {**hooks, "STEPBOX_TEST_NO_LISTENER": "1"}
 
-    def pool(self, *, network=False, processes=False, env=None, **options):
-        policy = stepbox.Policy(
-            confinement=self.confinement, network=network, processes=processes, env=env
-        )
+    def pool(self, *, network=False, processes=False, shell=False, env=None, **options):
+        terms = {"network": network, "processes": processes, "shell": shell, "env": env}
+        policy = stepbox.Policy(confinement=self.confinement, **terms)
         with mock.patch.dict(os.environ, self.hooks()):
             return stepbox.Pool(policy=policy, **options)
 
@@ -91,15 +92,19 @@ def _roll_back_with_a_thread(session):
 class Sandbox:
     """Makes sessions on one kind of kernel. In the control, confinement is off."""
 
-    def __init__(self, kernel, pools, stack, *, processes=False):
+    def __init__(self, kernel, pools, stack, *, processes=False, shell=False):
         self.kernel = kernel
-        self._processes = processes
+        self._terms = {"processes": processes, "shell": shell}
+        self._refusals = ["PermissionError", "OSError"]
+        # To a session, a listener that is not its own is not there, nor is the machine's /tmp.
+        self._refusals += ["ConnectionRefusedError"] * (processes or shell)
+        self._refusals += ["FileNotFoundError"] * shell
         self.is_control = kernel.confinement == "off"
         self._pools = pools
         self._stack = stack
 
     def session(self, *, network=False, read=(), write=(), **options):
-        terms = {"network": network, "processes": self._processes}
+        terms = {"network": network, **self._terms}
         key = (self.kernel, *terms.values())
         if key not in self._pools:
             self._pools[key] = self.kernel.pool(**terms, preload=["ast", "ctypes", "socket"])
@@ -120,7 +125,7 @@ class Sandbox:
         result = session.run(textwrap.dedent(code))
         if not result.ok:
             assert not self.is_control, result.error
-            assert result.error.type in ("PermissionError", "OSError"), result.error
+            assert result.error.type in self._refusals, result.error
         return result
 
 

@@ -72,8 +72,8 @@ value
 
 
 class Descendant(Sandbox):
-    def __init__(self, kernel, place, pools, stack):
-        super().__init__(kernel, pools, stack, processes=True)
+    def __init__(self, kernel, place, pools, stack, shell=False):
+        super().__init__(kernel, pools, stack, processes=True, shell=shell)
         self._place = place
 
     def attempt(self, code, *, network=False, read=(), write=(), **variables):
@@ -170,6 +170,32 @@ def test_holds_no_link_to_the_host(sandbox):
     if not sandbox.is_control:
         assert sandbox.attempt(code).value == []
     assert len(value_of(sandbox.session(), code)) == 2
+
+
+def test_a_child_that_has_kept_the_channel_cannot_call_a_tool(granted):
+    calls = []
+    session = granted.session(tools={"tool": lambda: calls.append(1)})
+    # Such a child skips libc's fork handlers. It copies what the worker itself sends for a call.
+    code = """
+        import threading
+        near, far = socket.socketpair()
+        channel = os.dup(62)
+        os.dup2(far.fileno(), 62)
+        threading.Thread(target=tool, daemon=True).start()
+        call = near.recv(4096)
+        os.dup2(channel, 62)
+        clone = ctypes.PyDLL(None).syscall
+        arguments = (NUMBERS['clone'], signal.SIGCHLD, 0, 0, 0, 0)
+        if {in_child} and clone(*map(ctypes.c_long, arguments)):
+            os.wait()
+        else:
+            os.write(62, call)
+            {in_child} and os._exit(0)
+    """
+    result = session.run(textwrap.dedent(code).format(in_child=True))
+    assert (result.error.cause, calls) == ("broke_protocol", [])
+    session.run(textwrap.dedent(code).format(in_child=False))
+    assert calls == [1]
 
 
 def test_a_program_gains_no_privilege(granted):

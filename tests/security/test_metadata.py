@@ -98,6 +98,15 @@ def test_a_copy_into_a_writable_grant_works_and_changes_no_mode(confined, outsid
     assert outside.stat().st_mode == before
 
 
+@pytest.mark.parametrize("change", ["os.chmod('link', 0o400)", "os.utime('link', (5, 6))"])
+def test_a_hard_link_changes_no_mode_or_time_in_a_writable_grant(gated_or_control, outside, change):
+    before = outside.stat().st_mode, outside.stat().st_mtime
+    code = f"os.link(path, 'link'); {change}"
+    result = gated_or_control.attempt(code, path=outside, write=[outside.parent])
+    is_changed = (outside.stat().st_mode, outside.stat().st_mtime) != before
+    assert result.ok == is_changed == gated_or_control.is_control
+
+
 @pytest.mark.parametrize(("code", "words"), **each(MISTAKES))
 def test_a_mistake_gets_the_kernels_error(gated_or_control, code, words):
     assert words in str(gated_or_control.session().run(code).error)

@@ -132,6 +132,24 @@ def test_can_signal_itself_even_after_a_rollback(gated):
     assert value_of(session, code) == [1, 1]
 
 
+@pytest.mark.parametrize("call", ["os.kill(tid, 28)", "syscall('tkill', tid, 28)"])
+def test_the_host_sends_a_signal_that_names_another_thread(gated_or_control, call):
+    """The thread could end, and leave its id to a stranger, before the code's own call went on."""
+    code = f"""
+        import threading
+        signal.pthread_sigmask(signal.SIG_BLOCK, [28])
+        senders = []
+        thread = threading.Thread(target=lambda: senders.append(signal.sigwaitinfo([28]).si_pid))
+        thread.start()
+        tid = thread.native_id
+        {call}
+        thread.join(20)
+        senders, os.getpid()
+    """
+    senders, worker = value_of(gated_or_control.session(), code)
+    assert senders == [worker if gated_or_control.is_control else os.getpid()]
+
+
 @pytest.mark.parametrize("code", **each(INSPECTIONS))
 def test_cannot_read_another_processes_memory(sandbox, bystander, code):
     options = {"pid": bystander.pid, "address": bystander.address}

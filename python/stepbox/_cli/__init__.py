@@ -13,6 +13,7 @@ from stepbox._host.observe import log
 # Each is a module here with add_arguments(parser) and main(arguments) -> exit code.
 _COMMANDS = {
     "run": "run files or code as the steps of one session",
+    "exec": "run one command in a session that has a shell",
     "repl": "type steps into a session",
     "check": "find what is wrong with code, without running it",
     "doctor": "try each protection on this machine",

@@ -97,6 +97,11 @@ def add_session_arguments(
         help="let the code run programs, which are confined as it is",
     )
     policy.add_argument(
+        "--shell",
+        action="store_true",
+        help="the same, with servers on loopback, background jobs, and a home and /tmp of its own",
+    )
+    policy.add_argument(
         "--confinement", choices=CONFINEMENTS, default="required", help="(default: required)"
     )
 
@@ -127,6 +132,7 @@ def policy_from(arguments: argparse.Namespace) -> Policy:
         write=arguments.write,
         network=listed(arguments.allow_host) or arguments.network,
         processes=arguments.grants_processes,
+        shell=arguments.shell,
         env=_environment(arguments.env),
         imports=listed(arguments.imports),
         allow=listed(arguments.allow),

@@ -38,7 +38,7 @@ class ScriptCommand:
         self._script = Script("main.py" if path == "-" else os.path.basename(path), args)
 
     def run(self, session: Session) -> Result:
-        with _standard_input() as stdin:
+        with standard_input() as stdin:
             return ProgramRunner(session).run(self._source, script=self._script, stdin=stdin)
 
 
@@ -49,7 +49,7 @@ def script_exit_code(result: Result) -> int:
     return result.exit_code if result.exit_code >= 0 else 128 - result.exit_code
 
 
-def _standard_input() -> contextlib.AbstractContextManager[bytes | BinaryIO | None]:
+def standard_input() -> contextlib.AbstractContextManager[bytes | BinaryIO | None]:
     """The script never gets our own descriptor, which may be open for writing too."""
     if sys.stdin is None or _is_in_background():
         return contextlib.nullcontext()

@@ -67,6 +67,16 @@ class Script:
         self.name, self.args, self.compile_only = name, args, compile_only
 
 
+class Command:
+    """Makes a step's source a line for the shell, or else arguments that are each ended by a null.
+
+    `folder` is from the workspace. Each NAME=VALUE of `variables` is ended by a null too.
+    """
+
+    def __init__(self, folder: bytes = b"", variables: bytes = b"") -> None:
+        self.folder, self.variables = folder, variables
+
+
 class StepRequest:
     """After one that `is_last`, no checkpoint is taken. Only a local engine takes an open file.
 
@@ -86,11 +96,12 @@ class StepRequest:
         stops_at_output_limit: bool = False,
         excludes_cpu_wait: bool = False,
         live_displays: bool = False,
+        command: Command | None = None,
     ) -> None:
         self.source, self.limits = source, limits
         self.live_output, self.live_displays = live_output, live_displays
         self.is_last, self.dialect = is_last, dialect
-        self.stdin, self.script = stdin, script
+        self.stdin, self.script, self.command = stdin, script, command
         self.stops_at_output_limit = stops_at_output_limit
         self.excludes_cpu_wait = excludes_cpu_wait
 

@@ -91,6 +91,37 @@ _FOR_PROGRAMS = (
     "/etc/magic",
 )
 
+_FOR_A_SHELL = (
+    # Names of users and hosts. Not profile.d, where a machine's secrets are often exported.
+    "/etc/passwd",
+    "/etc/group",
+    "/etc/nsswitch.conf",
+    "/etc/host.conf",
+    "/etc/hostname",
+    "/etc/hosts",
+    "/etc/services",
+    "/etc/protocols",
+    "/etc/gai.conf",
+    "/etc/profile",
+    "/etc/bash.bashrc",
+    "/etc/bashrc",
+    "/etc/inputrc",
+    "/etc/shells",
+    "/etc/terminfo",
+    # Of the machine as a whole. The host serves the session's own processes.
+    "/proc/stat",
+    "/proc/uptime",
+    "/proc/loadavg",
+    "/proc/version",
+    "/proc/vmstat",
+    "/proc/filesystems",
+    "/proc/sys/kernel/osrelease",
+    "/proc/sys/kernel/pid_max",
+    "/proc/sys/kernel/ngroups_max",
+    "/proc/sys/vm/overcommit_memory",
+    "/proc/sys/vm/min_free_kbytes",
+)
+
 # Where Nix and Guix keep each library in a folder of its own, which every user may read.
 _STORES = ("/nix/store/", "/gnu/store/")
 
@@ -98,10 +129,11 @@ _SITE_NAMES = ("site-packages", "dist-packages")
 
 _TO_SHARE = "../../../share/"
 _PRIVATE_DATA = {"jupyter"}  # Its kernels' settings hold environment variables.
+_MOST_TREE_ENTRIES = 1000
 _MOST_DATA_FILES = 500  # Each is a rule that every worker adds.
 
 
-def library_paths(*, network: bool, processes: bool) -> list[str]:
+def library_paths(*, network: bool, processes: bool, shell: bool = False) -> list[str]:
     """The files and folders that imports and common libraries need, if they exist.
 
     A source folder on ``sys.path`` is not granted, only the packages in it. This also teaches
@@ -132,11 +164,51 @@ def library_paths(*, network: bool, processes: bool) -> list[str]:
             for prefix in sorted(prefixes | {"/usr", "/usr/local"})
             for name in _PROGRAMS_BELOW_A_PREFIX
         )
-        paths += (*_FOR_PROGRAMS, os.environ.pop("STEPBOX_COMMANDS"))
+        paths += (*_FOR_PROGRAMS, os.environ.pop("STEPBOX_COMMANDS"), *_linked_settings())
+    if shell:
+        paths += _FOR_A_SHELL
     if network:
         paths += _NETWORK
         paths += (os.path.join(prefix, "ssl", "cacert.pem") for prefix in prefixes)  # conda
     return [path for path in dict.fromkeys(paths) if os.access(path, os.F_OK)]
+
+
+def _linked_settings() -> list[str]:
+    """The files in /etc to which a program's own tree links, as that of Debian's JDK does.
+
+    Only those that every user may read, and only of trees in /usr/lib that give a command.
+    """
+    trees = set()
+    for link in _links_in("/usr/bin"):
+        target = os.readlink(link)
+        if target.startswith("/etc/alternatives/") and os.path.islink(target):
+            target = os.readlink(target)
+        tree, is_command, _ = os.path.normpath(os.path.join("/usr/bin", target)).rpartition("/bin/")
+        if is_command and tree.startswith(("/usr/lib/", "/usr/lib64/")):
+            trees.add(tree)
+    settings = []
+    for tree in sorted(trees):
+        for link in _links_below(tree):
+            if os.readlink(link).startswith("/etc/") and os.path.isfile(link):
+                settings += [link] * bool(os.stat(link).st_mode & 0o004)
+    return settings
+
+
+def _links_below(tree: str) -> list[str]:
+    """The nearest ones, since a large tree must not slow each start."""
+    links: list[str] = []
+    folders, room = [tree], _MOST_TREE_ENTRIES
+    for folder in folders:
+        try:
+            with os.scandir(folder) as scan:
+                entries = list(scan)
+        except OSError:
+            continue
+        links += (entry.path for entry in entries if entry.is_symlink())
+        folders += (entry.path for entry in entries if entry.is_dir(follow_symlinks=False))
+        if (room := room - len(entries)) < 0:
+            break
+    return links
 
 
 def certificate_files() -> list[str]:

@@ -28,7 +28,7 @@ class Confinement:
 
     protections: tuple[str, ...] = ()  # The names of those that are active.
     landlock_abi = 0
-    network = has_host_list = processes = False
+    network = has_host_list = processes = shell = False
 
 
 confinement = Confinement()
@@ -36,6 +36,10 @@ confinement = Confinement()
 granted: dict[str, bool] = {}
 default_grants: list[str] = []
 workspace = ""
+# Those that the code may change without a grant, the workspace among them.
+own_folders: list[str] = []
+# Those of them that are a shell's: its home, and then its temporary folders.
+shell_folders: list[str] = []
 # As they were before any code ran. A saved session keeps what differs.
 first_environment: dict[bytes, bytes] = {}
 first_search_path: list[str] = []
@@ -63,9 +67,10 @@ def preload(name: str) -> str:
     return ""
 
 
-def readable_paths(network: bool, has_host_list: bool, processes: bool) -> list[str]:
-    vars(confinement).update(network=network, has_host_list=has_host_list, processes=processes)
-    default_grants[:] = library_paths(network=network or has_host_list, processes=processes)
+def readable_paths(network: bool, has_host_list: bool, processes: bool, shell: bool) -> list[str]:
+    terms = {"processes": processes, "shell": shell}
+    vars(confinement).update(terms, network=network, has_host_list=has_host_list)
+    default_grants[:] = library_paths(network=network or has_host_list, **terms)
     gc.freeze()
     return default_grants
 
@@ -102,12 +107,15 @@ def note_grant(path: str, writable: bool) -> None:
     granted[path] = writable
 
 
-def enter_workspace(path: str) -> None:
+def enter_workspace(path: str, run: str = "", home: str = "", temporary: str = "") -> None:
+    """`run` is for the shim's files, with processes. The other two folders are a shell's."""
     global workspace
     workspace = path
-    for name in ("HOME", "TMPDIR"):
+    shell_folders[:] = filter(None, (home, temporary, "/var/tmp" * (temporary == "/tmp")))
+    own_folders[:] = filter(None, (path, run, *shell_folders))
+    for name, folder in (("HOME", home), ("TMPDIR", temporary)):
         if name not in os.environ:
-            os.environ[name] = path
+            os.environ[name] = folder or path
     if tempfile := sys.modules.get("tempfile"):
         tempfile.tempdir = None  # type: ignore[attr-defined]
     # Last, so that a file named random.py cannot break the libraries.
@@ -115,9 +123,11 @@ def enter_workspace(path: str) -> None:
     if confinement.processes:
         from stepbox._guest.compat import processes
 
-        processes.enter_workspace(path)
+        processes.enter_workspace(home or path, run)
+        if home:
+            processes.set_up_shell(home)
     if confinement.protections:  # Where the shim keeps semaphores and shared memory.
         set_variable = os.environ.__setitem__ if confinement.processes else os.putenv
-        set_variable("STEPBOX_WORKSPACE", path)
+        set_variable("STEPBOX_SHARED_MEMORY", run if home else path)
     first_environment.update(vars(os.environ)["_data"])
     first_search_path[:] = sys.path

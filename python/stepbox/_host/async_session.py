@@ -28,6 +28,7 @@ from stepbox._model.saving import Pending, SaveReport
 if TYPE_CHECKING:
     from stepbox._engine.messages import Rollback
     from stepbox._host.checkpoints import Checkpoint
+    from stepbox._host.commands import CommandLine
     from stepbox._host.options import Tools
     from stepbox._host.output import DisplayCallback, OutputCallback
 
@@ -126,6 +127,20 @@ class AsyncSession:
     ) -> Result:
         """Run one step, as `Session.run` does."""
         return await self._call(lambda session: session.run(code, limits=limits, stdin=stdin))
+
+    async def exec(
+        self,
+        command: CommandLine,
+        *,
+        stdin: str | bytes | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        limits: Limits | None = None,
+    ) -> Result:
+        """Run a command, as `Session.exec` does."""
+        return await self._call(
+            lambda session: session.exec(command, stdin=stdin, cwd=cwd, env=env, limits=limits)
+        )
 
     @property
     def pending(self) -> Pending | None:

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from stepbox._engine.messages import Rollback
     from stepbox._engine.protocol import EnginePool
     from stepbox._host.checkpoints import Checkpoint
+    from stepbox._host.commands import CommandLine
     from stepbox._host.options import Tools
     from stepbox._host.output import DisplayCallback, OutputCallback
     from stepbox._model.result import Result
@@ -90,6 +91,25 @@ class Session:
         """
         data = None if stdin is None else input_bytes(stdin)
         return run_step(self, self._driver, code, limits, data)
+
+    def exec(
+        self,
+        command: CommandLine,
+        *,
+        stdin: str | bytes | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        limits: Limits | None = None,
+    ) -> Result:
+        """Run a line in the shell, or a list as a program, as a step that touches no variable.
+
+        It returns when the command exits, with its `exit_code`. `cwd` is from the workspace, and
+        `env` adds to the variables that the session began with. It needs `Policy(shell=True)`.
+        """
+        from stepbox._host.commands import run_command
+
+        data = None if stdin is None else input_bytes(stdin)
+        return run_command(self, self._driver, command, data, cwd, env, limits)
 
     @property
     def pending(self) -> Pending | None:
@@ -196,7 +216,7 @@ class Session:
 
     @property
     def workspace(self) -> Path:
-        """The code's working, home and temporary folder."""
+        """The code's working folder. Without a shell, it is its home and temporary folder too."""
         from pathlib import Path
 
         return Path(self._driver.engine.workspace())

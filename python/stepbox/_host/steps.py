@@ -32,18 +32,28 @@ def run_step(
     """`session` is the one that observers are told of, and `flags` are those of `StepRequest`."""
     source = code if script and isinstance(code, bytes) else source_bytes(code)
     text = code if isinstance(code, str) else code.decode(errors="replace")
-    limits = driver.limits if override is None else overlay(driver.limits, require_limits(override))
-    turns = driver.turns
+    limits = limits_for_step(driver, override)
     request = StepRequest(
-        source, limits, dialect=driver.dialect, stdin=stdin, script=script, **flags
+        source, limits, dialect=driver.dialect, stdin=stdin, script=script, command=None, **flags
     )
+    return take_step(session, driver, request, text)
+
+
+def limits_for_step(driver: Driver, override: Limits | None) -> Limits:
+    return driver.limits if override is None else overlay(driver.limits, require_limits(override))
+
+
+def take_step(session: object, driver: Driver, request: StepRequest, text: str) -> Result:
+    """`text` is the step's code as observers get it. A command leaves a paused step as it is."""
+    turns, limits = driver.turns, request.limits
     with (
         turns.lock(),
         Turn(turns),
         StepWatch((session, driver.id, driver.steps + 1, text, limits), driver.engine) as watch,
     ):
         paused = driver.paused
-        warnings = [] if paused is None else _drop_paused(driver)
+        drops_paused = paused is not None and request.command is None
+        warnings = _drop_paused(driver) if drops_paused else []
         result = _perform(driver, request, _journal(driver, request), paused)
         result.warnings[:0] = warnings
         return watch.ended(result)
@@ -65,7 +75,7 @@ def resume_step(session: object, driver: Driver, override: Limits | None) -> Res
 
 
 def _journal(driver: Driver, step: StepRequest) -> Journal:
-    if step.is_last or step.script is not None:
+    if step.is_last or step.script is not None or step.command is not None:
         return Journal(driver.engine, driver.next_request)
 
     def digest_of(request: ToolRequest) -> bytes:

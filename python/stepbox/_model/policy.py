@@ -67,10 +67,11 @@ def _environment(env: Any) -> dict[str, str]:
 class Policy(Frozen):
     """What the code may reach.
 
-    `read`, `write`, `network`, `processes`, `env` and `confinement` are enforced by the kernel
-    (docs/reference/security.md). `imports`, `allow` and `deny` guide well-meaning code
+    `read`, `write`, `network`, `processes`, `shell`, `env` and `confinement` are enforced by the
+    kernel (docs/reference/security.md). `imports`, `allow` and `deny` guide well-meaning code
     (docs/reference/guards.md). `env` is a mapping, or the names of the host's variables to copy.
     `network` is True for every host, or a list of the allowed ones (docs/guides/network.md).
+    `shell` includes `processes` (docs/guides/shell.md).
     """
 
     __module__ = "stepbox"
@@ -79,6 +80,7 @@ class Policy(Frozen):
     write: tuple[str, ...]
     network: bool | tuple[str, ...]
     processes: bool
+    shell: bool = False
     imports: tuple[str, ...] | None
     deny: tuple[str, ...]
     allow: tuple[str, ...] | None
@@ -92,14 +94,16 @@ class Policy(Frozen):
         write: Iterable[StrPath] | StrPath | None = (),
         network: bool | Iterable[str] = False,
         processes: bool = False,
+        shell: bool = False,
         env: Mapping[str, str] | Iterable[str] | None = None,
         imports: Iterable[str] | None = None,
         deny: Iterable[str] | None = (),
         allow: Iterable[str] | None = None,
         confinement: Literal["required", "best_effort", "off"] = "required",
     ) -> None:
-        if not isinstance(processes, bool):
-            raise TypeError(f"Policy.processes must be True or False, not {processes!r}")
+        for name, flag in (("processes", processes), ("shell", shell)):
+            if not isinstance(flag, bool):
+                raise TypeError(f"Policy.{name} must be True or False, not {flag!r}")
         if confinement not in CONFINEMENTS:
             raise ValueError(
                 f"Policy.confinement must be one of {CONFINEMENTS}, not {confinement!r}"
@@ -108,7 +112,8 @@ class Policy(Frozen):
             read=tuple(absolute_path("Policy.read", p) for p in _items("Policy.read", read)),
             write=tuple(absolute_path("Policy.write", p) for p in _items("Policy.write", write)),
             network=_network(network),
-            processes=processes,
+            processes=processes or shell,
+            shell=shell,
             imports=None if imports is None else names("Policy.imports", imports),
             deny=names("Policy.deny", deny),
             allow=None if allow is None else names("Policy.allow", allow),
@@ -132,8 +137,9 @@ class Policy(Frozen):
     def __repr__(self) -> str:
         # The values of env are often secrets, and reprs end up in logs.
         fields = {**self._fields(), "env": tuple(self.env)}
-        if not self.processes:  # Batch results store a digest of this text.
-            del fields["processes"]
+        for name in ("processes", "shell"):  # Batch results store a digest of this text.
+            if not fields[name]:
+                del fields[name]
         return f"Policy({', '.join(f'{name}={value!r}' for name, value in fields.items())})"
 
 
@@ -160,6 +166,7 @@ def pool_terms(policy: Policy) -> dict[str, object]:
         "env": policy._env,
         "network": network if isinstance(network, bool) else frozenset(network),
         "processes": policy.processes,
+        "shell": policy.shell,
         "confinement": policy.confinement,
     }
 

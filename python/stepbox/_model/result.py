@@ -190,7 +190,7 @@ class Result(Frozen):
     files: list[FileChange]
     """Sorted by path, without caches and temporary files. A warning says if it is cut short."""
     exit_code: int | None = None
-    """Of a script, as `subprocess` gives it. None for a step, and for a script that was stopped."""
+    """Of a script or a command, as `subprocess` gives it. None for a step, and after a stop."""
     _usage: Usage
     """No field, so that two runs of the same code give equal results."""
     _own_text: str | None = None

@@ -118,12 +118,18 @@ def _processes(policy: Policy) -> list[str]:
     if not policy.processes:
         return ["Other files are closed to you, and you cannot start programs or use pip."]
     lines = [
-        "Other files are closed to you.",
+        "You may use `$HOME` and `$TMPDIR` too. " * policy.shell + "Other files are closed to you.",
         "You may start processes: the system's programs, `python`, and programs in the working "
-        "directory. They share your limits, pause between steps, and end if a step is stopped.",
+        "directory. They share your limits, "
+        + (
+            "and background jobs run on between steps. Servers may listen on localhost."
+            if policy.shell
+            else "pause between steps, and end if a step is stopped. None may listen on a port."
+        ),
     ]
     if policy.network:
-        lines.append("`pip install` puts a package into the working directory.")
+        place = "`~/.local`, unless it is a venv's" if policy.shell else "the working directory"
+        lines.append(f"`pip install` puts a package into {place}.")
     return lines
 
 
@@ -136,7 +142,7 @@ def _access(policy: Policy) -> list[str]:
     if policy.confinement != "off":
         lines += _processes(policy)
         if not policy.network:
-            lines.append("There is no network.")
+            lines.append(f"There is no {'other ' * policy.shell}network.")
     if isinstance(policy.network, tuple) and policy.confinement != "off":
         lines.append(
             f"You may connect only to these hosts, over TCP: {_listed(policy.network)}. "

@@ -37,6 +37,7 @@ wire::TemplateSetup template_setup(const PoolSettings& settings) {
   setup.network = settings.policy.network;
   setup.has_host_list = !settings.policy.hosts.empty();
   setup.processes = settings.policy.processes;
+  setup.shell = settings.policy.shell;
   setup.preload = settings.preload;
   setup.warm_up_later = settings.idle_expiry.has_value();
   // These imitate an older kernel. With confinement required they cannot weaken it.
@@ -44,6 +45,7 @@ wire::TemplateSetup template_setup(const PoolSettings& settings) {
     setup.landlock_abi_cap = static_cast<std::uint32_t>(std::strtoul(cap, nullptr, 10));
   }
   setup.without_listener = std::getenv("STEPBOX_TEST_NO_LISTENER") != nullptr;
+  setup.without_namespaces = std::getenv("STEPBOX_TEST_NO_NAMESPACES") != nullptr;
   return setup;
 }
 

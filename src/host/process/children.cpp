@@ -112,7 +112,8 @@ Children::Verdict Children::ask_fork(const Fork& fork, std::optional<std::uint64
     known_.try_emplace(fork.process, Child{fork.process, {}, now});
     signal(fork.process, SIGSTOP);
   }
-  sessions_[session] = {++last_number_, true};
+  sessions_[session].last_number = ++last_number_;
+  sessions_[session].has_forked = true;
   births_.push_back({last_number_, fork.caller, session, now});
   if (!allow()) births_.pop_back();
   return mode_ == Mode::kFrozen ? Verdict::kAllowedWhileFrozen : Verdict::kAllowed;
@@ -120,7 +121,17 @@ Children::Verdict Children::ask_fork(const Fork& fork, std::optional<std::uint64
 
 void Children::allow_session(pid_t process, const std::function<bool()>& allow) {
   const std::lock_guard lock(mutex_);
-  sessions_[process].last_number = ++last_number_;
+  const bool was_job = is_job(process, {});
+  // No other fork is unaccounted for, so no scan need look for its child. A checkpoint's copy may
+  // be taken for that child, which release_standby and expect_stray make up for.
+  if (births_.size() == 1 && births_[0].session == ::getsid(process) && !known_.contains(process)) {
+    known_[process] = {.pid = process, .first_seen = sys::Clock::now(), .is_job = was_job};
+    apply_mode(known_[process]);
+    births_.clear();
+  }
+  KernelSession& session = sessions_[process];
+  session.last_number = ++last_number_;
+  session.is_jobs = was_job;
   allow();
 }
 
@@ -132,8 +143,11 @@ int Children::send_signal(pid_t caller, pid_t target, int number) {
   if (mode_ != Mode::kRunning && number == SIGCONT) number = 0;
   if (target > 0) {
     if (!has(target)) return ::getsid(target) < 0 ? ESRCH : EPERM;
+    // As for kill(2), any of its threads names a process.
+    const pid_t process = sys::process_of(target);
     errno = ESRCH;
-    return sys::signal_if(target, number, [&] { return has(target); }) ? 0 : errno;
+    return process != 0 && sys::signal_if(process, number, [&] { return has(process); }) ? 0
+                                                                                         : errno;
   }
   // A process group lies within one session, so any member vouches for it.
   const pid_t group = target == 0 ? ::getpgid(caller) : -target;
@@ -185,13 +199,35 @@ void Children::expect_stray() {
 
 // Acting on all
 
+// `found` are those of a scan. An orphan in the worker's session that no scan has seen with its
+// parent is taken for the step's.
+bool Children::is_job(pid_t pid, const std::map<pid_t, Child>& found) const {
+  if (std::ranges::none_of(known_, [](const auto& entry) { return entry.second.is_job; }) &&
+      std::ranges::none_of(sessions_, [](const auto& entry) { return entry.second.is_jobs; })) {
+    return false;
+  }
+  for (std::size_t depth = 0; depth < kMostUnreaped && pid != worker_; ++depth) {
+    const auto seen = found.find(pid);
+    const auto facts = seen != found.end() ? seen->second.facts : sys::read_facts(pid);
+    const auto session = facts ? sessions_.find(facts->session) : sessions_.end();
+    if (session == sessions_.end()) return false;
+    if (session->first != worker_) return session->second.is_jobs;
+    const auto old = known_.find(pid);
+    if (old != known_.end() && old->second.facts.started == facts->started)
+      return old->second.is_job;
+    pid = facts->parent;
+  }
+  return false;
+}
+
 void Children::apply_mode(const Child& child) {
   if (mode_ == Mode::kRunning) return;
-  if (mode_ == Mode::kKilled && has(child.pid)) {
+  const bool kills = mode_ == Mode::kKilled && !is_spared(child);
+  if (kills && has(child.pid)) {
     const auto facts = sys::read_facts(child.pid);
     if (facts && !facts->has_ended()) killed_.try_emplace(child.pid, name_of({child.pid, *facts}));
   }
-  signal(child.pid, mode_ == Mode::kKilled ? SIGKILL : SIGSTOP);
+  signal(child.pid, kills ? SIGKILL : SIGSTOP);
 }
 
 void Children::freeze() {
@@ -208,10 +244,48 @@ void Children::thaw() {
   for (const auto& [pid, child] : known_) signal(pid, SIGCONT);
 }
 
-void Children::kill() {
+void Children::kill(bool for_good) {
   const std::lock_guard lock(mutex_);
   mode_ = Mode::kKilled;
+  spares_jobs_ = false;
+  is_final_ |= for_good;
   for (const auto& [pid, child] : known_) apply_mode(child);
+}
+
+void Children::mark_jobs() {
+  const std::lock_guard lock(mutex_);
+  for (auto& [pid, child] : known_) child.is_job = true;
+  for (auto& [leader, session] : sessions_) session.is_jobs = leader != worker_;
+}
+
+void Children::kill_all_but_jobs() {
+  const std::lock_guard lock(mutex_);
+  if (mode_ == Mode::kKilled) return;
+  mode_ = Mode::kKilled;
+  spares_jobs_ = true;
+  for (auto& [pid, child] : known_) {
+    // One that the gate has noted may not have been through a scan yet.
+    child.is_job = child.is_job || is_job(pid, {});
+    apply_mode(child);
+  }
+}
+
+bool Children::is_sparing_jobs() {
+  const std::lock_guard lock(mutex_);
+  return spares_jobs_;
+}
+
+bool Children::resume(pid_t worker) {
+  const std::lock_guard lock(mutex_);
+  if (!std::exchange(spares_jobs_, false)) return false;
+  if (worker != worker_) {
+    sessions_[worker_].is_jobs = true;
+    sessions_[worker] = {++last_number_};
+    worker_ = worker;
+  }
+  mode_ = Mode::kRunning;
+  for (const auto& [pid, child] : known_) signal(pid, SIGCONT);
+  return true;
 }
 
 std::vector<pid_t> Children::live_threads() {
@@ -222,6 +296,21 @@ std::vector<pid_t> Children::live_threads() {
       threads.push_back(child.live_thread != 0 ? child.live_thread : pid);
   }
   return threads;
+}
+
+std::vector<pid_t> Children::with_worker() {
+  if (has_births()) scan();
+  std::vector<pid_t> threads = live_threads();
+  threads.push_back(worker_);
+  return threads;
+}
+
+void Children::forget_reaped() {
+  const std::unique_lock one_at_a_time(scanning_, std::try_to_lock);
+  const std::lock_guard lock(mutex_);
+  if (!one_at_a_time || !births_.empty()) return;
+  std::erase_if(known_, [&](const auto& entry) { return !has(entry.first); });
+  if (known_.empty()) forget_empty_sessions(last_number_);
 }
 
 bool Children::may_exist() {
@@ -264,7 +353,7 @@ std::vector<std::uint64_t> Children::births_that_have_returned() {
 // An empty session's number may be given to a stranger, so it must go. But a scan takes time, and
 // can miss a session whose members fork and exit meanwhile.
 void Children::forget_empty_sessions(std::uint64_t last_before_scan) {
-  std::set<pid_t> in_use{worker_};
+  std::set<pid_t> in_use{worker_.load()};
   for (const Birth& birth : births_) in_use.insert(birth.session);
   for (const auto& [pid, child] : known_) in_use.insert({pid, child.facts.session});
   std::erase_if(sessions_, [&](const auto& session) {
@@ -277,6 +366,7 @@ std::vector<Children::Child> Children::scan() {
   std::unique_lock lock(mutex_);
   const sys::Instant began = sys::Clock::now();
   const std::uint64_t last_before_scan = last_number_;
+  const pid_t worker = worker_;
   lock.unlock();
 
   const std::vector<std::uint64_t> returned = births_that_have_returned();
@@ -284,7 +374,7 @@ std::vector<Children::Child> Children::scan() {
   if (everyone.empty()) sys::fail("list the processes in /proc");
   std::map<pid_t, Child> found;
   for (const pid_t pid : everyone) {
-    if (pid == worker_ || !owns(pid)) continue;
+    if (pid == worker || pid == worker_ || !owns(pid)) continue;
     if (const auto facts = facts_of(pid)) {
       found[pid] = {pid, *facts, began,
                     facts->is_yet_to_exec && reads_as_its_parent(pid, facts->parent),
@@ -298,8 +388,10 @@ std::vector<Children::Child> Children::scan() {
                 [&](const auto& entry) { return !sessions_.contains(entry.second.facts.session); });
   std::erase_if(last_vforks_,
                 [&](const auto& last) { return began - last.second > kLongestBorrowing; });
+  found.erase(worker_);
   std::vector<Child> children;
   for (auto& [pid, child] : found) {
+    child.is_job = is_job(pid, found);
     const auto old = known_.find(pid);
     if (old != known_.end() && old->second.facts.started == child.facts.started) {
       child.first_seen = old->second.first_seen;
@@ -332,35 +424,46 @@ void Children::catch_up() {
 
 bool Children::scan_finds_none(bool for_good) {
   try {
-    const auto is_alive = [](const Child& child) { return !child.facts.has_ended(); };
-    if (std::ranges::any_of(scan(), is_alive)) return false;
+    const bool spares_jobs = is_sparing_jobs();
+    const auto is_to_end = [&](const Child& child) {
+      return !child.facts.has_ended() && !(spares_jobs && child.is_job);
+    };
+    if (std::ranges::any_of(scan(), is_to_end)) return false;
   } catch (const std::system_error&) {
     // The host is short of descriptors. This needs none, and misses only what has called setpgid.
     const std::lock_guard lock(mutex_);
     for (const auto& [session, facts] : sessions_) {
+      if (spares_jobs_ && facts.is_jobs) continue;
       if (for_good || session != worker_) ::kill(-session, SIGKILL);
     }
     return false;
   }
   const std::lock_guard lock(mutex_);
   return std::ranges::none_of(births_, [&](const Birth& birth) {
-    return for_good || last_scan_began_ < birth.at + kLongestFork;
+    // A job's vfork does not return while its child is frozen.
+    const auto session = sessions_.find(birth.session);
+    const bool is_jobs = spares_jobs_ && session != sessions_.end() && session->second.is_jobs;
+    return !is_jobs && (for_good || last_scan_began_ < birth.at + kLongestFork);
   });
 }
 
-void Children::end_all(bool for_good) {
-  kill();
+void Children::await_ends(bool for_good) {
   const sys::Instant deadline = sys::Clock::now() + kChildrenExitWait;
   while (may_exist() && !scan_finds_none(for_good) && sys::Clock::now() < deadline) {
     std::this_thread::sleep_for(kCatchUpPeriod);
   }
+}
+
+void Children::end_all(bool for_good) {
+  kill(for_good);
+  await_ends(for_good);
   const std::lock_guard lock(mutex_);
   if (for_good) {
     // Their numbers may now be given to strangers.
     sessions_.clear();
     births_.clear();
     known_.clear();
-  } else if (!sessions_.empty()) {
+  } else if (!is_final_) {
     mode_ = Mode::kRunning;
   }
 }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <mutex>
@@ -20,6 +21,8 @@ namespace stepbox::host {
 // leave it only for a new one, which it must ask for at the gate. The worker leads a session, and
 // so does each standby. The gate also sees each fork, so /proc need be scanned only after one.
 //
+// Under a shell, a job is a process that an earlier step has left, or one that a job has started.
+//
 // Any thread may call it. The methods that scan are not for the supervisor's thread.
 class Children {
  public:
@@ -31,6 +34,7 @@ class Children {
     bool may_borrow_memory = false;
     // `pid`, unless its main thread has ended. /proc shows memory and files only for a live one.
     pid_t live_thread = 0;
+    bool is_job = false;
   };
 
   enum class Verdict { kAllowed, kAllowedWhileFrozen, kRefused, kNeedsScan };
@@ -66,13 +70,26 @@ class Children {
   // These reach the children that are known. scan() does the same to those that it finds.
   void freeze();
   void thaw();
-  void kill();
+  void kill(bool for_good = true);
+
+  // A step begins: all that are known are jobs from now on.
+  void mark_jobs();
+  // As kill(), but it freezes the jobs. Their calls wait at the gate until resume() or kill().
+  void kill_all_but_jobs();
+  bool is_sparing_jobs();
+  // Thaws them, as the children of `worker`. False if they were not spared.
+  bool resume(pid_t worker);
 
   // Of those that were alive at the last scan.
   std::vector<pid_t> live_threads();
+  // The same and the worker, after a scan if one is needed.
+  std::vector<pid_t> with_worker();
   bool may_exist();
+  // Spares a scan after a short command. It reads no file.
+  void forget_reaped();
   // A fork may have made a child that no scan has found, or a session may have become empty.
   bool needs_scan();
+  bool has_births();
   // Of the known children alone.
   sys::Duration cpu_time();
 
@@ -83,6 +100,8 @@ class Children {
   // Kills all, and waits a while for them to exit. If `for_good`, the worker has been killed too.
   // Otherwise it may start others afterwards.
   void end_all(bool for_good);
+  // The same wait, after kill_all_but_jobs().
+  void await_ends(bool for_good);
   // These name children for a message. The first, those that a kill has found alive since its last
   // call. The second scans.
   std::vector<std::string> take_killed();
@@ -103,26 +122,33 @@ class Children {
   // These need the lock.
   bool has(pid_t task) const;
   void signal(pid_t pid, int number) const;
+  bool is_spared(const Child& child) const { return spares_jobs_ && child.is_job; }
+  bool is_job(pid_t pid, const std::map<pid_t, Child>& found) const;
   void apply_mode(const Child& child);
   std::uint64_t count_alive() const;
   void forget_empty_sessions(std::uint64_t last_before_scan);
 
-  bool has_births();
   // False if one may be alive still.
   bool scan_finds_none(bool for_good);
   std::vector<std::uint64_t> births_that_have_returned();
 
-  const pid_t worker_;
+  std::atomic<pid_t> worker_;
   // Taken before `mutex_`, and held for a whole scan.
   std::mutex scanning_;
 
   std::mutex mutex_;
   Mode mode_ = Mode::kRunning;
+  // Only in Mode::kKilled.
+  bool spares_jobs_ = false;
+  // The worker has been killed too, so nothing may end Mode::kKilled.
+  bool is_final_ = false;
   // Counts births and new sessions.
   std::uint64_t last_number_ = 0;
   struct KernelSession {
     std::uint64_t last_number = 0;
     bool has_forked = false;
+    // Never the worker's, whose members are told apart by their parents.
+    bool is_jobs = false;
   };
   std::map<pid_t, KernelSession> sessions_;
   std::vector<Birth> births_;

@@ -33,7 +33,7 @@ IdleWatch::Culprit IdleWatch::check(ProcessTree& tree, const sys::Process& stand
   // On whole periods, so that a pool's idle sessions share one wake-up.
   next_check_ = now + 2 * kPeriod - now.time_since_epoch() % kPeriod;
   if (!std::exchange(frozen_, true)) {
-    tree.freeze();
+    tree.rest();
     return Culprit::kNobody;
   }
   next_check_ -= kPeriod;

@@ -1,8 +1,8 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include <memory>
 
+#include "confine/caller_view.h"
 #include "confine/gate.h"
 
 namespace stepbox::host {
@@ -14,16 +14,17 @@ namespace stepbox::host {
 // matters.
 class MetadataCalls {
  public:
-  // Before any of the worker's code runs.
-  MetadataCalls(const std::string& workspace, const std::vector<std::string>& writable);
+  // With processes, Landlock lets no file be linked into the session's own folders, where it could
+  // be run.
+  MetadataCalls(std::shared_ptr<const confine::CallerView> view, bool has_processes)
+      : view_(std::move(view)), may_link_in_(view_->has_other_writable() && !has_processes) {}
 
   // Returns an errno, or 0. It can block on the file system.
   int perform(int listener, const confine::GateRequest& request) const;
 
  private:
-  // Real paths with a slash at the end.
-  std::vector<std::string> workspace_;
-  std::vector<std::string> other_writable_;
+  std::shared_ptr<const confine::CallerView> view_;
+  bool may_link_in_;
 };
 
 }  // namespace stepbox::host

@@ -2,29 +2,38 @@
 
 namespace stepbox::host {
 
-Monitor::Monitor(Supervisor& supervisor, DiskMeter::Origin disk)
-    : supervisor_(supervisor), disk_(std::move(disk)) {}
+Monitor::Monitor(Supervisor& supervisor, DiskMeter::Origin disk, const Limits& limits)
+    : supervisor_(supervisor),
+      disk_(std::make_shared<DiskMeter>(std::move(disk))),
+      jobs_(supervisor.make<JobWatch>(disk_, limits)) {}
 
 void Monitor::adopt(sys::Process worker, sys::Fd control, std::shared_ptr<SyscallGate> gate) {
   const std::lock_guard lock(mutex_);
+  std::shared_ptr<Children> jobs = tree_.take_jobs_for(gate);
   kill_processes();
   control_ = std::move(control);
   try {
-    tree_.adopt(std::move(worker), std::move(gate));
+    tree_.adopt(std::move(worker), std::move(gate), std::move(jobs));
     if (closed_) throw std::invalid_argument("the session is closed");
     worker_watch_ = supervisor_.watch(*this, tree_.worker().fd(), kWorkerEnded);
     control_watch_ = supervisor_.watch(*this, control_.get(), kControl);
     step_ = {};
     become_idle();
+    watch_jobs();
   } catch (...) {
     kill_processes();
     throw;
   }
 }
 
-void Monitor::release_worker() {
+void Monitor::release_worker(bool spares_jobs) {
   worker_watch_ = {};
-  tree_.release();
+  tree_.release(spares_jobs);
+}
+
+void Monitor::watch_jobs() {
+  if (!tree_.keeps_jobs()) return;
+  jobs_->start(tree_.children(), tree_.meter(), tree_.reading().child_cpu_time);
 }
 
 void Monitor::lose_worker(std::string reason) {
@@ -57,11 +66,16 @@ void Monitor::kill_processes() {
 }
 
 std::optional<std::string> Monitor::end_children(std::unique_lock<std::mutex>& lock,
-                                                 std::shared_ptr<Children> children,
-                                                 bool for_good) {
+                                                 std::shared_ptr<Children> children, bool for_good,
+                                                 bool spares_jobs) {
   if (!children) return std::nullopt;
   lock.unlock();
-  children->end_all(for_good);
+  if (spares_jobs) {
+    children->kill_all_but_jobs();
+    children->await_ends(for_good);
+  } else {
+    children->end_all(for_good);
+  }
   const std::vector<std::string> names = std::exchange(children, nullptr)->take_killed();
   lock.lock();
   return names.empty() ? std::nullopt : std::optional(list_children(names));
@@ -123,7 +137,7 @@ void Monitor::advance(const StepEvent& event, Fallbacks fallbacks) {
     case StepAction::kKill:
       budget_.usage(now);  // The last reading of its CPU time.
       halted_ = true;
-      transition.action == StepAction::kKill ? tree_.kill() : tree_.freeze();
+      transition.action == StepAction::kKill ? tree_.kill_step() : tree_.freeze();
       wake_.set();
       break;
   }

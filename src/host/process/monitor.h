@@ -14,6 +14,7 @@
 #include "host/process/budget.h"
 #include "host/process/checkpointer.h"
 #include "host/process/idle_watch.h"
+#include "host/process/job_watch.h"
 #include "host/process/kept_standby.h"
 #include "host/process/process_tree.h"
 #include "host/process/step_machine.h"
@@ -33,8 +34,8 @@ struct Ending {
   bool lost_worker = false;
   pid_t worker_pid = 0;
   Usage usage;
-  // Names the children that the stop has ended, if any.
-  std::optional<Warning> warning;
+  // Of the children that the stop has ended, and of background jobs before the request.
+  std::vector<Warning> warnings;
 };
 
 // What happened since the last step.
@@ -77,7 +78,8 @@ struct Progress {
 // Checkpointer keeps the standby.
 class Monitor : public EventHandler {
  public:
-  Monitor(Supervisor& supervisor, DiskMeter::Origin disk);
+  // `limits` are the session's own, which hold for its background jobs between steps.
+  Monitor(Supervisor& supervisor, DiskMeter::Origin disk, const Limits& limits);
 
   // Set when the monitor has halted the step, or by anything else that wants the session's thread.
   const sys::Event& wake() const { return wake_; }
@@ -127,6 +129,8 @@ class Monitor : public EventHandler {
   std::vector<pid_t> child_pids();
   // Between requests: freezes the children, if there may be any, and says whether.
   bool freeze_children();
+  // Any thread. After that, background jobs need not wait for the next request.
+  void thaw_jobs();
 
   // Gives up the standby, which must be current. Until one is installed, there is none.
   std::shared_ptr<KeptStandby> keep_standby();
@@ -147,7 +151,7 @@ class Monitor : public EventHandler {
   // Gives the standby its new link and thaws it. Empty if none is usable.
   std::optional<PromotedStandby> promote(const wire::LinkEnds& far, wire::Promotion reason);
 
-  DiskMeter::Origin disk_origin() { return disk_.origin(); }
+  DiskMeter::Origin disk_origin() { return disk_->origin(); }
 
   // Kills the processes. After close, adopt kills whatever it is given.
   void release();
@@ -188,16 +192,20 @@ class Monitor : public EventHandler {
   void conclude_checkpoint();
   void before_next_request(std::function<void()> job);
   void lose_worker(std::string reason);
-  void release_worker();
+  void release_worker(bool spares_jobs = false);
+  bool may_spare_jobs(const Stop& stop) const;
+  void watch_jobs();
   void kill_processes();
   // Unlocks while it waits for them to exit. Returns a list for a message, if any were alive.
   std::optional<std::string> end_children(std::unique_lock<std::mutex>& lock,
-                                          std::shared_ptr<Children> children, bool for_good);
+                                          std::shared_ptr<Children> children, bool for_good,
+                                          bool spares_jobs = false);
 
   Supervisor& supervisor_;
   sys::Event wake_;
   std::atomic<bool> halted_ = false;
-  DiskMeter disk_;
+  const std::shared_ptr<DiskMeter> disk_;
+  const std::shared_ptr<JobWatch> jobs_;
 
   // Guards all that follows.
   std::mutex mutex_;
@@ -215,6 +223,7 @@ class Monitor : public EventHandler {
 
   StepState step_;
   Budget budget_;
+  std::vector<Warning> job_warnings_;
   std::optional<Backlog> unattended_;  // Only the session's thread writes it.
   bool replaceable_ = false;
   bool cancellable_ = false;

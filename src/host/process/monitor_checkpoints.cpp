@@ -138,6 +138,11 @@ bool Monitor::freeze_children() {
   return has_children;
 }
 
+void Monitor::thaw_jobs() {
+  const std::lock_guard lock(mutex_);
+  if (tree_ && tree_.keeps_jobs() && !in_step()) tree_.children()->thaw();
+}
+
 std::shared_ptr<KeptStandby> Monitor::keep_standby() {
   const std::lock_guard lock(mutex_);
   if (closed_) throw std::invalid_argument("the session is closed");

@@ -7,6 +7,8 @@ namespace {
 
 constexpr std::chrono::milliseconds kProgressWait{75};
 constexpr std::chrono::seconds kWorkerExitWait{1};
+// Children that have come and gone in this time leave nothing that a reading would show.
+constexpr double kBriefStep = 0.005;
 
 }  // namespace
 
@@ -16,13 +18,17 @@ void Monitor::cancel() {
 }
 
 void Monitor::begin(const Limits& limits, KillCost kill_cost, bool excludes_cpu_wait) {
+  JobWatch::Pause pause = jobs_->finish();
   std::unique_lock lock(mutex_);
   const pid_t worker = tree_.worker().pid();
   const std::shared_ptr<TreeMeter> meter = tree_.meter();
   lock.unlock();
-  disk_.begin_step(worker, limits.disk);
+  disk_->begin_step(worker, limits.disk);
   if (meter) meter->begin_step();
   lock.lock();
+  job_warnings_ = std::move(pause.warnings);
+  if (pause.reading && pause.meter == meter) tree_.note(*pause.reading);
+  if (tree_ && tree_.keeps_jobs()) tree_.children()->mark_jobs();
 
   const sys::Instant now = sys::Clock::now();
   tree_.allow(limits);
@@ -81,15 +87,24 @@ std::optional<Progress> Monitor::progress() {
   return Progress{budget_.usage(sys::Clock::now()), budget_.memory(), last_sample_};
 }
 
+// Jobs need a worker of their own gate to go on with, and may be what has passed a limit. With a
+// standby, JobWatch then finds them over the memory limit before the next step.
+bool Monitor::may_spare_jobs(const Stop& stop) const {
+  if (!tree_.keeps_jobs() || closed_ || stop.cause == Cause::kUnsupervised) return false;
+  if (stop.cause == Cause::kDisk && disk_->was_full()) return false;
+  return checkpointer_.state() != StandbyState::kNone ||
+         (step_.phase != StepPhase::kKilled && stop.cause != Cause::kMemory);
+}
+
 Ending Monitor::end(bool answered, std::optional<std::uint64_t> memory_limit,
                     std::uint64_t seen_growth) {
-  disk_.end_step(seen_growth);
+  disk_->end_step(seen_growth);
   std::unique_lock lock(mutex_);
   advance(step_event::Collected{answered}, {});
   // A stop ends the children, and so what they hold must not count against a worker that is spared.
   std::optional<std::string> ended;
   if (step_.stop && step_.phase == StepPhase::kMeasuring) {
-    ended = end_children(lock, tree_.children(), false);
+    ended = end_children(lock, tree_.children(), false, may_spare_jobs(*step_.stop));
   }
   if (step_.phase == StepPhase::kMeasuring) {
     // Before the checkpoint, so that a session is never saved over a limit.
@@ -98,20 +113,28 @@ Ending Monitor::end(bool answered, std::optional<std::uint64_t> memory_limit,
     // Asking after the standby is a system call, which an ordinary step can do without.
     advance(measured, step_.stop || measured.passed ? fallbacks() : Fallbacks{});
   }
+  const bool spares_jobs = step_.stop && may_spare_jobs(*step_.stop);
   Ending ending{std::move(step_.stop), step_.phase == StepPhase::kKilled, tree_.worker().pid(),
-                budget_.usage(sys::Clock::now())};
+                budget_.usage(sys::Clock::now()), std::exchange(job_warnings_, {})};
   if (ending.lost_worker) {
-    release_worker();
+    release_worker(spares_jobs);
   } else {
     become_idle();
   }
   if (ending.stop) {
-    if (auto more = end_children(lock, tree_.children(), ending.lost_worker); !ended)
+    if (auto more = end_children(lock, tree_.children(), ending.lost_worker, spares_jobs); !ended)
       ended = std::move(more);
   }
-  if (ended)
-    ending.warning = {"children_ended",
-                      "The stop also ended " + *ended + ". Start again what is still needed."};
+  if (ended) {
+    ending.warnings.push_back(
+        {"children_ended", "The stop also ended " + *ended +
+                               (spares_jobs ? ". Jobs from earlier steps go on."
+                                            : ". Start again what is still needed.")});
+  }
+  if (tree_) {
+    if (spares_jobs) tree_.children()->resume(ending.worker_pid);
+    watch_jobs();
+  }
   step_ = {};
   lock.unlock();
   // A file that the killed worker is still writing must not count against the next step.
@@ -128,12 +151,15 @@ std::optional<Stop> Monitor::measure_after_step(std::unique_lock<std::mutex>& lo
     lock.lock();
     return measured;
   };
+  if (tree_.may_have_children() && budget_.usage(sys::Clock::now()).wall_time < kBriefStep) {
+    tree_.children()->forget_reaped();
+  }
   if (budget_.is_reading_overdue()) {
     tree_.note(unlocked([meter = tree_.meter()] { return meter->take(std::nullopt); }));
   }
   if (auto passed = budget_.check_memory_after_step(); passed || step_.stop) return passed;
   const auto growth = unlocked(
-      [this, children = tree_.child_threads()] { return disk_.look_after_step(children); });
+      [this, children = tree_.child_threads()] { return disk_->look_after_step(children); });
   return growth ? std::optional(Stop{Cause::kDisk, *growth}) : std::nullopt;
 }
 

@@ -127,11 +127,11 @@ void Monitor::watch_step(sys::Instant now) {
 
 void Monitor::watch_tree() {
   supervisor_.in_background(
-      *this, [this, step = disk_.step(), meter = tree_.meter(), limit = budget_.limits().memory] {
+      *this, [this, step = disk_->step(), meter = tree_.meter(), limit = budget_.limits().memory] {
         const TreeReading reading = meter->take(limit);
         const std::lock_guard lock(mutex_);
         reading_tree_ = false;
-        if (step != disk_.step()) return;
+        if (step != disk_->step()) return;
         tree_.note(reading);
         if (reading.buffers + reading.child_memory == 0 || step_.phase != StepPhase::kRunning)
           return;
@@ -141,16 +141,16 @@ void Monitor::watch_tree() {
 }
 
 void Monitor::watch_disk() {
-  supervisor_.in_background(*this, [this, step = disk_.step(), children = tree_.child_threads()] {
+  supervisor_.in_background(*this, [this, step = disk_->step(), children = tree_.child_threads()] {
     std::optional<Stop> stop;
     try {
-      if (const auto growth = disk_.look_during(step, children)) stop = {Cause::kDisk, *growth};
+      if (const auto growth = disk_->look_during(step, children)) stop = {Cause::kDisk, *growth};
     } catch (const std::exception& fault) {
       stop = {.cause = Cause::kUnsupervised, .detail = fault.what()};
     }
     const std::lock_guard lock(mutex_);
     looking_at_disk_ = false;
-    if (stop && step == disk_.step()) want_stop(std::move(*stop));
+    if (stop && step == disk_->step()) want_stop(std::move(*stop));
   });
   looking_at_disk_ = true;
 }
@@ -169,6 +169,7 @@ void Monitor::watch_idleness(sys::Instant now) {
   if (culprit == IdleWatch::Culprit::kStandby || (standby && standby.ended())) {
     checkpointer_.kill_standby();
   }
+  if (tree_.keeps_jobs() && tree_.may_have_children()) jobs_->wake();
   supervisor_.schedule(*this, idle_.next_check());
 }
 

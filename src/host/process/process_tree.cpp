@@ -10,7 +10,13 @@ constexpr std::chrono::milliseconds kCpuBetweenReadings{5};
 
 }  // namespace
 
-void ProcessTree::adopt(sys::Process worker, std::shared_ptr<SyscallGate> gate) {
+std::shared_ptr<Children> ProcessTree::take_jobs_for(const std::shared_ptr<SyscallGate>& gate) {
+  const bool are_waiting = gate == gate_ && !worker_ && children_ && children_->is_sparing_jobs();
+  return are_waiting ? std::exchange(children_, nullptr) : nullptr;
+}
+
+void ProcessTree::adopt(sys::Process worker, std::shared_ptr<SyscallGate> gate,
+                        std::shared_ptr<Children> jobs) {
   gate_ = std::move(gate);
   worker_ = std::move(worker);
   frozen_ = false;
@@ -18,8 +24,9 @@ void ProcessTree::adopt(sys::Process worker, std::shared_ptr<SyscallGate> gate) 
   cpu_at_reading_ = {};
   // A promoted standby is starting its threads, under the allowance that it was given for that.
   if (const auto member = gate_->group().owner_of(worker_.pid())) allowance_ = member->allowance;
+  children_ = jobs;
   gate_->group().admit(worker_.pid(), allowance_);
-  children_ = gate_->open_for(worker_.pid());
+  children_ = gate_->open_for(worker_.pid(), std::move(jobs));
   meter_ = std::make_shared<TreeMeter>(worker_.pid(), children_);
   gauge_ = sys::MemoryGauge(worker_.pid());
 }
@@ -38,6 +45,15 @@ void ProcessTree::freeze() {
   gate_->catch_up_with(children_);
 }
 
+void ProcessTree::rest() {
+  if (!keeps_jobs()) {
+    freeze();
+    return;
+  }
+  frozen_ = true;
+  worker_.signal(SIGSTOP);
+}
+
 void ProcessTree::thaw() {
   if (!std::exchange(frozen_, false)) return;
   if (children_) children_->thaw();
@@ -45,7 +61,7 @@ void ProcessTree::thaw() {
 }
 
 void ProcessTree::refreeze() {
-  if (frozen_) freeze();
+  if (frozen_) rest();
 }
 
 void ProcessTree::kill() {
@@ -55,14 +71,25 @@ void ProcessTree::kill() {
   gate_->catch_up_with(children_);
 }
 
-void ProcessTree::release() {
+void ProcessTree::kill_step() {
+  if (!keeps_jobs() || !children_ || !worker_) {
+    kill();
+    return;
+  }
+  // First, so that the gate never finds a job without a worker.
+  children_->kill_all_but_jobs();
+  worker_.kill();
+  gate_->catch_up_with(children_);
+}
+
+void ProcessTree::release(bool are_spared) {
   if (!worker_) return;
   worker_.kill();
   gate_->group().dismiss(worker_.pid());
   released_ = std::exchange(worker_, {});
   gauge_ = {};
   frozen_ = false;
-  if (!children_) return;
+  if (!children_ || are_spared) return;
   children_->kill();
   gate_->end_in_background(children_);
 }
@@ -78,7 +105,8 @@ std::optional<std::uint64_t> ProcessTree::with_reading(std::optional<std::uint64
 }
 
 sys::Duration ProcessTree::present_cpu_time() const {
-  return worker_.cpu_time() + (children_ ? children_->cpu_time() : sys::Duration::zero());
+  return worker_.cpu_time() +
+         (children_ && !keeps_jobs() ? children_->cpu_time() : sys::Duration::zero());
 }
 
 std::vector<pid_t> ProcessTree::child_threads() const {

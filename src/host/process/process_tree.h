@@ -26,19 +26,29 @@ class ProcessTree {
   bool may_have_children() const { return children_ && children_->may_exist(); }
   std::vector<pid_t> child_threads() const;
 
+  // The children run on between steps, and a stop spares those of earlier steps.
+  bool keeps_jobs() const { return gate_ && gate_->keeps_jobs(); }
+  // Gives up the children, if they are jobs that wait for the next worker of `gate`.
+  std::shared_ptr<Children> take_jobs_for(const std::shared_ptr<SyscallGate>& gate);
+
   // The tree owns `worker` even if this throws.
-  void adopt(sys::Process worker, std::shared_ptr<SyscallGate> gate);
+  void adopt(sys::Process worker, std::shared_ptr<SyscallGate> gate,
+             std::shared_ptr<Children> jobs);
   // Tells the gate what the code may start.
   void allow(const Limits& limits);
 
   void freeze();
+  // Between steps: all but the jobs.
+  void rest();
   // Costs nothing unless the tree is frozen.
   void thaw();
   // After something else may have continued the processes.
   void refreeze();
   void kill();
-  // Kills the processes and lets go of them.
-  void release();
+  // All but the jobs, which it freezes.
+  void kill_step();
+  // Kills the processes and lets go of them. Jobs that `are_spared` stay as they are.
+  void release(bool are_spared = false);
   void forget_group();
   // With no worker: for a standby of that gate's group.
   void join(std::shared_ptr<SyscallGate> gate) { gate_ = std::move(gate); }
@@ -48,7 +58,7 @@ class ProcessTree {
 
   // The children's share is the last reading's.
   sys::Duration cpu_time() const { return worker_.cpu_time() + reading_.child_cpu_time; }
-  // Of the processes that are there now, which stands still while they are frozen.
+  // Of the processes that are there now, which stands still while they rest.
   sys::Duration present_cpu_time() const;
   // Empty once the worker's main thread has ended. The last reading's share is included.
   std::optional<std::uint64_t> memory() { return with_reading(gauge_.read()); }

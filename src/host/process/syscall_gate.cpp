@@ -2,11 +2,14 @@
 
 #include <poll.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 
+#include "host/process/proc_entries.h"
 #include "sys/proc_files.h"
+#include "sys/process.h"
 
 namespace stepbox::host {
 namespace {
@@ -28,15 +31,17 @@ constexpr int kMostCallsInBackground = 4;
 SyscallGate::SyscallGate(Supervisor& supervisor, pid_t founder, sys::Fd listener, Terms terms)
     : supervisor_(supervisor),
       listener_(std::move(listener)),
-      terms_{terms.processes && listener_, std::move(terms.metadata), std::move(terms.network)},
+      terms_{terms.processes && listener_, std::move(terms.metadata), std::move(terms.network),
+             terms.shell},
       group_(terms_.processes ? std::nullopt : std::optional(founder),
              static_cast<bool>(listener_)) {}
 
-std::shared_ptr<Children> SyscallGate::open_for(pid_t worker) {
+std::shared_ptr<Children> SyscallGate::open_for(pid_t worker, std::shared_ptr<Children> jobs) {
   const std::lock_guard lock(mutex_);
   if (listener_ && !is_open_) watch_ = supervisor_.watch(*this, listener_.get(), 0);
   is_open_ = true;
   if (!terms_.processes) return nullptr;
+  if (jobs && jobs->resume(worker)) return jobs;
   std::erase_if(trees_, [](const auto& tree) { return tree.expired(); });
   auto children = std::make_shared<Children>(worker);
   trees_.push_back(children);
@@ -98,10 +103,16 @@ bool SyscallGate::allow(const GateRequest& request) {
   return confine::allow_request(listener_.get(), request);
 }
 
-std::optional<SyscallGate::Caller> SyscallGate::identify(pid_t thread) {
+std::shared_ptr<Children> SyscallGate::tree_of(pid_t thread) {
   for (const auto& tree : trees_) {
-    auto children = tree.lock();
-    if (!children || !children->owns(thread)) continue;
+    if (auto children = tree.lock(); children && children->owns(thread)) return children;
+  }
+  return nullptr;
+}
+
+std::optional<SyscallGate::Caller> SyscallGate::identify(pid_t thread,
+                                                         std::shared_ptr<Children> children) {
+  if (children) {
     const auto worker = group_.owner_of(children->worker());
     if (!worker) return std::nullopt;
     const pid_t process = thread == worker->pid ? thread : sys::process_of(thread);
@@ -115,7 +126,10 @@ std::optional<SyscallGate::Caller> SyscallGate::identify(pid_t thread) {
 
 bool SyscallGate::decide(const Waiting& waiting, sys::Instant now) {
   const GateRequest& request = waiting.request;
-  const std::optional<Caller> caller = identify(request.caller);
+  std::shared_ptr<Children> children = tree_of(request.caller);
+  // The caller is being killed, or is a job that must not notice the stop.
+  if (children && children->is_sparing_jobs()) return false;
+  const std::optional<Caller> caller = identify(request.caller, std::move(children));
   if (!caller) return answer(request, EPERM);
   switch (request.kind) {
     case GateRequest::Kind::kProcess:
@@ -129,8 +143,13 @@ bool SyscallGate::decide(const Waiting& waiting, sys::Instant now) {
     case GateRequest::Kind::kMetadata:
       return answer_in_background(
           request, [this, request] { return terms_.metadata.perform(listener_.get(), request); });
-    case GateRequest::Kind::kConnect:
-      return decide_connect(waiting, *caller, now);
+    case GateRequest::Kind::kNewSocket:
+      NetworkBroker::give_unix_socket(listener_.get(), request);
+      return true;
+    case GateRequest::Kind::kSocket:
+      return decide_socket(waiting, *caller, now);
+    case GateRequest::Kind::kOpen:
+      return decide_open(request, *caller);
     case GateRequest::Kind::kUnknown:
       break;
   }
@@ -149,7 +168,9 @@ bool SyscallGate::decide_process(const Waiting& waiting, const Caller& caller, s
   const auto& limit = caller.allowance.processes;
   const Children::Verdict verdict = caller.children->ask_fork(
       {request.caller, caller.process, shares_memory, waiting.since}, limit, go_on);
-  if (verdict == Children::Verdict::kRefused) return answer(request, EAGAIN);
+  if (verdict == Children::Verdict::kRefused) {
+    return !caller.children->is_sparing_jobs() && answer(request, EAGAIN);
+  }
   if (verdict == Children::Verdict::kAllowedWhileFrozen) catch_up_with(caller.children);
   const bool must_wait = verdict == Children::Verdict::kNeedsScan;
   if (must_wait || caller.children->is_scan_advised(limit)) scan(caller.children);
@@ -189,12 +210,23 @@ bool SyscallGate::decide_thread(const Waiting& waiting, const Caller& caller, sy
 bool SyscallGate::decide_signal(const GateRequest& request, const Caller& caller) {
   // The process, or for tkill the thread. The caller's own cannot change hands while it waits.
   const auto target = static_cast<pid_t>(request.arguments[0]);
-  if (sys::has_thread(caller.process, target)) {
+  if (target == caller.process || target == request.caller) {
     allow(request);
     return true;
   }
-  if (!caller.children || !request.is(nr::kKill)) return answer(request, EPERM);
+  const bool is_tkill = request.is(nr::kTkill);
+  if (!is_tkill && !request.is(nr::kKill)) return answer(request, EPERM);
   const auto number = static_cast<int>(request.arguments[1]);
+  // Another of its threads can end, and leave its id to a stranger. So the host sends the signal.
+  if (sys::has_thread(caller.process, target)) {
+    const auto is_meant = [&] { return confine::is_still_waiting(listener_.get(), request); };
+    errno = ESRCH;
+    const bool is_sent = is_tkill ? is_meant() && ::syscall(nr::kTgkill.native(), caller.process,
+                                                            target, number) == 0
+                                  : sys::signal_if(caller.process, number, is_meant);
+    return answer(request, is_sent ? 0 : errno);
+  }
+  if (!caller.children || is_tkill) return answer(request, EPERM);
   return answer(request, caller.children->send_signal(request.caller, target, number));
 }
 
@@ -204,29 +236,44 @@ bool SyscallGate::decide_session(const GateRequest& request, const Caller& calle
   return true;
 }
 
-bool SyscallGate::decide_connect(const Waiting& waiting, const Caller& caller, sys::Instant now) {
+bool SyscallGate::decide_open(const GateRequest& request, const Caller& caller) {
+  if (!caller.children) {
+    allow(request);
+    return true;
+  }
+  return answer_in_background(request, [this, request, caller] {
+    open_proc_entry(listener_.get(), request, caller.process, *caller.children);
+    return std::nullopt;
+  });
+}
+
+bool SyscallGate::decide_socket(const Waiting& waiting, const Caller& caller, sys::Instant now) {
   const GateRequest& request = waiting.request;
   if (!terms_.network) return answer(request, EPERM);
   const auto log =
       terms_.network->log_of(caller.children ? caller.children->worker() : caller.process);
   // A standby belongs to no step, so its connection would be in no report.
   if (!log) return now - waiting.since > kPromotionWait && answer(request, EPERM);
-  return answer_in_background(request, [this, request, log] {
-    return terms_.network->perform(listener_.get(), request, log);
+  return answer_in_background(request, [this, request, log, children = caller.children] {
+    const CallerTree tree{
+        [&](pid_t pid) { return children && children->owns(pid); },
+        [&] { return children ? children->with_worker() : std::vector<pid_t>{}; }};
+    return terms_.network->perform(listener_.get(), request, log, tree);
   });
 }
 
-bool SyscallGate::answer_in_background(const GateRequest& request, std::function<int()> call) {
+bool SyscallGate::answer_in_background(const GateRequest& request,
+                                       std::function<std::optional<int>()> call) {
   if (calls_in_background_ >= kMostCallsInBackground) return false;
   supervisor_.in_background(*this, [this, request, call = std::move(call)] {
-    int error = 0;
+    std::optional<int> error;
     try {
       error = call();
     } catch (const std::exception&) {
       error = EAGAIN;
     }
     --calls_in_background_;
-    answer(request, error);
+    if (error) answer(request, *error);
   });
   ++calls_in_background_;
   return true;

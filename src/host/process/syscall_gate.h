@@ -26,8 +26,10 @@ class SyscallGate : public EventHandler {
     // The code may start processes.
     bool processes = false;
     MetadataCalls metadata;
-    // Empty without a list of hosts.
+    // Empty without processes or a list of hosts.
     std::shared_ptr<NetworkBroker> network;
+    // Its children are background jobs once their step has ended.
+    bool shell = false;
   };
 
   // `founder` is a fresh worker. `listener` is empty where the kernel gives none.
@@ -35,9 +37,11 @@ class SyscallGate : public EventHandler {
 
   ProcessGroup& group() { return group_; }
   const std::shared_ptr<NetworkBroker>& network() const { return terms_.network; }
+  bool keeps_jobs() const { return terms_.processes && terms_.shell; }
 
-  // Answers for `worker` from now on. Returns its children, if it may have any.
-  std::shared_ptr<Children> open_for(pid_t worker);
+  // Answers for `worker` from now on. Returns its children, if it may have any. Those are `jobs`,
+  // if an earlier worker has left some.
+  std::shared_ptr<Children> open_for(pid_t worker, std::shared_ptr<Children> jobs = nullptr);
   // These reach, in the background, what a freeze or a kill may have missed.
   void catch_up_with(const std::shared_ptr<Children>& children);
   void end_in_background(const std::shared_ptr<Children>& children);
@@ -67,7 +71,8 @@ class SyscallGate : public EventHandler {
   void on_due(sys::Instant now) override;
   void on_failure(const char* what) override;
 
-  std::optional<Caller> identify(pid_t thread);
+  std::shared_ptr<Children> tree_of(pid_t thread);
+  std::optional<Caller> identify(pid_t thread, std::shared_ptr<Children> children);
 
   // These return false if the verdict has to wait.
   bool decide(const Waiting& waiting, sys::Instant now);
@@ -75,9 +80,12 @@ class SyscallGate : public EventHandler {
   bool decide_thread(const Waiting& waiting, const Caller& caller, sys::Instant now);
   bool decide_signal(const confine::GateRequest& request, const Caller& caller);
   bool decide_session(const confine::GateRequest& request, const Caller& caller);
-  bool decide_connect(const Waiting& waiting, const Caller& caller, sys::Instant now);
-  // Answers with the errno, or the 0, that `call` returns on a background thread.
-  bool answer_in_background(const confine::GateRequest& request, std::function<int()> call);
+  bool decide_open(const confine::GateRequest& request, const Caller& caller);
+  bool decide_socket(const Waiting& waiting, const Caller& caller, sys::Instant now);
+  // Answers with the errno, or the 0, that `call` returns on a background thread. It returns
+  // nothing if it has answered.
+  bool answer_in_background(const confine::GateRequest& request,
+                            std::function<std::optional<int>()> call);
   bool answer(const confine::GateRequest& request, int error);
   bool allow(const confine::GateRequest& request);
 

@@ -4,8 +4,10 @@
 
 #include <csignal>
 
+#include "host/session/explain_command.h"
 #include "host/session/explain_standby.h"
 #include "host/session/text.h"
+#include "wire/command_messages.h"
 
 namespace stepbox::host {
 namespace {
@@ -13,10 +15,11 @@ namespace {
 constexpr std::size_t kMaxWarnings = 100;
 
 // A slow on_output must not buy time for code that prints without end.
-Backlog backlog_of(const Connection& connection, const Event& event) {
+Backlog backlog_of(const Connection& connection, const std::array<sys::Fd, 2>& streams,
+                   const Event& event) {
   if (std::holds_alternative<Output>(event)) return {connection.channel.get()};
   return {connection.channel.get(),
-          {connection.streams[0].get(), connection.streams[1].get()},
+          {streams[0].get(), streams[1].get()},
           connection.writer.waiting() > 0};
 }
 
@@ -47,6 +50,7 @@ ActiveRequest::ActiveRequest(Context session, Request request)
       step_(std::get_if<StepRequest>(&request_)),
       is_last_(is_step() && step_->is_last),
       is_script_(is_step() && step_->runs_script()),
+      is_command_(is_step() && step_->command),
       limits_(limits_of(request_, session.settings.limits)) {
   if (const auto* call = std::get_if<CallRequest>(&request_); call != nullptr && call->file) {
     input_.emplace(*call->file);
@@ -74,6 +78,7 @@ void ActiveRequest::send() {
     return;
   }
   wire::FrameWriter& writer = worker.connection().writer;
+  if (is_command_) attach_output_pipes(writer);
   if (input_) {
     writer.attach(input_->file());
     writer.add(wire::Input{});
@@ -88,14 +93,27 @@ void ActiveRequest::send() {
   worker.monitor().begin(limits_, may_be_killed ? KillCost::kNothing : KillCost::kSessionState,
                          enforcement.excludes_cpu_wait);
   // Outside a step, a tool's call would be in no result.
-  const Exchange::Options options{.tools = is_step() ? &session_.state.setup.tool_names() : nullptr,
-                                  .live_output = is_step() && step_->live_output,
-                                  .live_displays = is_step() && step_->live_displays,
-                                  .stops_at_output_limit = enforcement.stops_at_output_limit,
-                                  .is_script = is_script_,
-                                  .launcher = &session_.pool.launcher()};
+  const Exchange::Options options{
+      .tools = is_step() && !is_command_ ? &session_.state.setup.tool_names() : nullptr,
+      .live_output = is_step() && step_->live_output,
+      .live_displays = is_step() && step_->live_displays,
+      .stops_at_output_limit = enforcement.stops_at_output_limit,
+      .is_script = is_script_,
+      .launcher = &session_.pool.launcher(),
+      .streams = is_command_ ? &command_streams_ : nullptr};
   exchange_.emplace(worker.connection(), worker.monitor(), worker.pending_calls(), limits_,
                     options);
+}
+
+void ActiveRequest::attach_output_pipes(wire::FrameWriter& writer) {
+  // Both first, so that a failure leaves nothing in the writer.
+  std::array pipes{sys::make_pipe(), sys::make_pipe()};
+  for (std::size_t stream = 0; stream < pipes.size(); ++stream) {
+    command_streams_[stream] = std::move(pipes[stream].read);
+    sys::set_nonblocking(command_streams_[stream].get());
+    writer.attach(std::make_shared<const sys::Fd>(std::move(pipes[stream].write)));
+    writer.add(wire::OutputPipe{});
+  }
 }
 
 Event ActiveRequest::next() {
@@ -103,7 +121,9 @@ Event ActiveRequest::next() {
     session_.worker.monitor().reader_returned();
     Event event = exchange_->next();
     if (std::holds_alternative<Pause>(event) || std::holds_alternative<Output>(event)) {
-      session_.worker.monitor().reader_left(backlog_of(session_.worker.connection(), event));
+      const Connection& connection = session_.worker.connection();
+      session_.worker.monitor().reader_left(
+          backlog_of(connection, is_command_ ? command_streams_ : connection.streams, event));
     }
     if (!std::holds_alternative<Finished>(event)) return event;
     finish();
@@ -127,12 +147,15 @@ void ActiveRequest::finish() {
 
   Report& report = outcome.report;
   exchange_->fill(outcome);
+  for (sys::Fd& stream : command_streams_) {
+    if (stream) worker.drain().take(std::move(stream));
+  }
   report.usage = ending.usage;
   report.usage.operations = done.operations;
   if (ending.stop && ending.stop->in_tool) worker.pending_calls().give_up(*ending.stop);
   report.tool_calls = worker.pending_calls().take_records();
 
-  if (ending.warning) session_.deferred.warn(std::move(*ending.warning));
+  for (Warning& warning : ending.warnings) session_.deferred.warn(std::move(warning));
   // The output may have passed its limit just before the end.
   if (exchange_->passed_output_limit() && (!ending.stop || ending.stop->cause == Cause::kDied)) {
     ending.stop = Stop{Cause::kOutput};
@@ -146,9 +169,16 @@ void ActiveRequest::finish() {
     if (!is_step() && report.state == State::kReset) {
       session_.deferred.lose({"the session's process was lost while the host was copying values"});
     }
-    set_error(std::move(draft));
+    if (is_command_) {
+      draft.restored_files = worker.files().restored_text();
+      report.error = explain_command_stop(std::move(draft), report.state);
+    } else {
+      set_error(std::move(draft));
+    }
   } else if (done.failure) {
     set_error(describe_failure(*done.failure));
+  } else if (is_command_) {
+    describe_command_end(exchange_->take_value().view(), *step_, report);
   } else {
     report.is_final_answer = done.is_final_answer;
     outcome.value = exchange_->take_value();
@@ -171,9 +201,13 @@ void ActiveRequest::gather_warnings(const wire::Done& done) {
   ConnectionLog::Entries log = session_.worker.connection_log().take();
   outcome_->report.connections = std::move(log.attempts);
   std::optional<Error>& error = outcome_->report.error;
+  // A command that has succeeded has done without, and needs no advice.
+  if (is_command_ && !error) log.refusals.clear();
   for (std::string& refusal : log.refusals) {
     // Libraries and programs reword a refusal, so their exception gets the true reason added.
-    if (error && error->kind == "exception") {
+    if (error && is_command_) {
+      add_remark(*error, refusal);
+    } else if (error && error->kind == "exception") {
       add_remark(*error, refusal);
       if (error->type == "PermissionError") error->cause = "refused";
     } else {
@@ -227,13 +261,18 @@ Draft ActiveRequest::describe_ending(Ending& ending) {
 // After a request that the worker has survived.
 void ActiveRequest::update_state(const wire::Done& done, bool succeeded) {
   SessionState& state = session_.state;
-  const Effect effect = effect_of(request_);
+  // A command changes no variable. It needs a standby all the same, for its jobs to outlive a stop.
+  const bool has_standby =
+      is_command_ && session_.worker.monitor().standby_state() != StandbyState::kNone;
+  const Effect effect = has_standby && !is_last_ ? Effect::kQuery : effect_of(request_);
   if (effect == Effect::kChange) state.has_run_code = true;
   if (effect == Effect::kSetup && succeeded) state.setup.record(std::move(request_));
   if (is_step() && done.keeps_source) state.history.keep_source();
   state.history.release_sources(done.released_sources);
   if (effect == Effect::kQuery && !session_.worker.has_moved_on_in_query()) return;
-  state.last_effect = effect == Effect::kChange && !is_step() ? Effect::kSetup : effect;
+  state.last_effect = is_step()                   ? Effect::kChange
+                      : effect == Effect::kChange ? Effect::kSetup
+                                                  : effect;
   session_.worker.renew_standby(!is_last_);
 }
 

@@ -37,6 +37,7 @@ class ActiveRequest {
   std::optional<Outcome>& outcome() { return outcome_; }
 
  private:
+  void attach_output_pipes(wire::FrameWriter& writer);
   void finish();
   void finish_script(Ending& ending, const wire::Done& done);
   void update_state(const wire::Done& done, bool succeeded);
@@ -50,8 +51,11 @@ class ActiveRequest {
   const StepRequest* const step_;
   const bool is_last_;
   const bool is_script_;
+  const bool is_command_;
   const Limits limits_;
   std::optional<InputFile> input_;
+  // A command has its own, so that a job that it leaves cannot print into a later result.
+  std::array<sys::Fd, 2> command_streams_;
   std::optional<Exchange> exchange_;
   std::optional<Outcome> outcome_;
 };

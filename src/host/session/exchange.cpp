@@ -41,7 +41,8 @@ Exchange::Exchange(Connection& connection, Monitor& monitor, PendingCalls& pendi
       pending_calls_(pending_calls),
       limits_(limits),
       options_(options),
-      output_(connection.streams, limits.output, options.live_output),
+      output_(options.streams != nullptr ? *options.streams : connection.streams, limits.output,
+              options.live_output),
       displays_(body_bound(limits), limits.output),
       next_pause_(sys::Clock::now() + kPausePeriod) {
   connection_.reader.set_bounds(wire::kMaxHeadSize, body_bound(limits));
@@ -124,10 +125,21 @@ bool Exchange::wait() {
   return true;
 }
 
+wire::Transfer Exchange::read_channel() {
+  const int channel = connection_.channel.get();
+  if (connection_.only_sender == 0) return connection_.reader.read_from(channel, MSG_DONTWAIT);
+  const wire::Transfer transfer =
+      connection_.reader.read_only_from(connection_.only_sender, channel, MSG_DONTWAIT);
+  if (transfer == wire::Transfer::kFromStranger) {
+    give_up_on_channel({.cause = Cause::kBrokeProtocol, .detail = "a message of a child process"});
+  }
+  return transfer;
+}
+
 void Exchange::lend_print_buffer() {
   // A worker that leaves replies unread gets no more: each may hold a descriptor in flight.
   if (has_unread_bytes(connection_)) return;
-  const auto file = output_.lend_buffer();
+  const auto file = options_.streams == nullptr ? output_.lend_buffer() : nullptr;
   if (file) connection_.writer.attach(file);
   connection_.writer.add(wire::BufferReply{file != nullptr});
   send_replies();

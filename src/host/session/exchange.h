@@ -23,6 +23,8 @@ namespace stepbox::host {
 struct Connection {
   sys::Fd channel;
   std::array<sys::Fd, 2> streams;
+  // The worker, if other processes may hold the channel. Otherwise zero.
+  pid_t only_sender = 0;
   wire::FrameReader reader;
   wire::FrameWriter writer;
   sys::Spinner spinner;
@@ -49,6 +51,8 @@ class Exchange {
     bool is_script = false;
     // Without it, the worker's reports of missing bytecode are dropped.
     Launcher* launcher = nullptr;
+    // A command's pipes, which are read in the place of the worker's.
+    const std::array<sys::Fd, 2>* streams = nullptr;
   };
 
   // The request is already in the connection's writer.
@@ -77,9 +81,7 @@ class Exchange {
   bool may_read_more() const;
   // False if a signal or the clock ended the wait.
   bool wait();
-  wire::Transfer read_channel() {
-    return connection_.reader.read_from(connection_.channel.get(), MSG_DONTWAIT);
-  }
+  wire::Transfer read_channel();
   void lend_print_buffer();
   std::optional<ToolRequest> take_frames();
   std::optional<ToolRequest> take_call(wire::Frame frame);

@@ -341,10 +341,11 @@ Error explain(Draft draft, State state, History::Repetition repetition) {
   return error;
 }
 
-Error explain_exit(int exit_code, const std::optional<wire::Failure>& uncaught) {
+Error explain_exit(int exit_code, const std::optional<wire::Failure>& uncaught,
+                   const std::string& noun) {
   const std::string ending =
-      exit_code < 0 ? "The script was killed by " + signal_name(-exit_code) + "."
-                    : "The script exited with status " + std::to_string(exit_code) + ".";
+      exit_code < 0 ? "The " + noun + " was killed by " + signal_name(-exit_code) + "."
+                    : "The " + noun + " exited with status " + std::to_string(exit_code) + ".";
   if (!uncaught) {
     return compose({.kind = exit_code < 0 ? "crash" : "exit",
                     .message = ending,

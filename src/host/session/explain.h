@@ -44,8 +44,9 @@ void add_remark(Error& error, const std::string& remark);
 // Of a step: what happened, where, what became of the variables, and what to do instead.
 Error explain(Draft draft, State state, History::Repetition repetition);
 
-// Of a script that ended with an `exit_code` other than 0.
-Error explain_exit(int exit_code, const std::optional<wire::Failure>& uncaught);
+// Of a script, or what else `noun` says, that ended with an `exit_code` other than 0.
+Error explain_exit(int exit_code, const std::optional<wire::Failure>& uncaught,
+                   const std::string& noun = "script");
 
 Error fork_refusal(const std::string& reason);
 Error checkpoint_failure(const std::string& reason);

@@ -1,6 +1,7 @@
 #include "host/session/pool.h"
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 #include <atomic>
 
@@ -19,16 +20,19 @@ unsigned fork_depth() {
 }
 
 std::shared_ptr<const NetworkTerms> network_terms(const PoolPolicy& policy) {
-  if (policy.hosts.empty()) return nullptr;
-  if (policy.network) {
+  const bool has_list = !policy.hosts.empty();
+  if (!has_list && !policy.processes) return nullptr;
+  if (has_list && policy.network) {
     throw std::invalid_argument("`network` allows every host, so it cannot go with `hosts`");
   }
-  return std::make_shared<const NetworkTerms>(NetworkTerms{HostList(policy.hosts), {}});
+  return std::make_shared<const NetworkTerms>(
+      NetworkTerms{HostList(policy.hosts), {}, has_list, policy.network, policy.shell});
 }
 
 }  // namespace
 
 std::shared_ptr<Pool> Pool::open(PoolSettings settings) {
+  settings.policy.processes |= settings.policy.shell;
   return {new Pool(std::move(settings)), [](const Pool* pool) {
             if (!pool->is_inherited()) delete pool;
           }};
@@ -38,11 +42,13 @@ Pool::Pool(PoolSettings settings)
     : fork_depth_(fork_depth()),
       is_best_effort_(settings.policy.confinement == Confinement::kBestEffort),
       grants_processes_(settings.policy.processes),
+      grants_shell_(settings.policy.shell),
       network_(network_terms(settings.policy)),
       launcher_(supervisor_.make<Launcher>(std::move(settings))) {
   try {
     const wire::TemplateReady facts = launcher_->facts();
     can_fork_ = facts.can_fork;
+    has_own_mounts_ = facts.has_own_mounts;
     protections_ = facts.protections;
     launcher_->order_spares();
   } catch (...) {
@@ -53,8 +59,23 @@ Pool::Pool(PoolSettings settings)
 
 Pool::~Pool() { launcher_->close(); }
 
-std::shared_ptr<NetworkBroker> Pool::make_broker() const {
-  return network_ ? std::make_shared<NetworkBroker>(network_) : nullptr;
+std::string Pool::make_private_folder() {
+  if (!grants_processes_) return {};
+  std::string folder = launcher_->make_folder();
+  for (const char* name :
+       {confine::kRunFolder, confine::kHomeFolder, confine::kTmpFolder, confine::kVarTmpFolder}) {
+    sys::check(::mkdir((folder + name).c_str(), 0700), "make a folder in " + folder);
+    if (!grants_shell_) break;
+  }
+  return folder;
+}
+
+std::shared_ptr<NetworkBroker> Pool::make_broker(std::shared_ptr<const confine::CallerView> view,
+                                                 const std::string& private_folder) const {
+  if (!network_) return nullptr;
+  std::optional<UnixSockets> unix_sockets;
+  if (grants_processes_) unix_sockets.emplace(std::move(view), private_folder);
+  return std::make_shared<NetworkBroker>(network_, std::move(unix_sockets));
 }
 
 bool Pool::is_inherited() const { return fork_depth() != fork_depth_; }

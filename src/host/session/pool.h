@@ -24,8 +24,13 @@ class Pool {
   const std::vector<Protection>& protections() const { return protections_; }
   bool warns_of_missing_protections() const { return is_best_effort_; }
   bool grants_processes() const { return grants_processes_; }
-  // For a new worker. Empty without a list of hosts.
-  std::shared_ptr<NetworkBroker> make_broker() const;
+  bool grants_shell() const { return grants_shell_; }
+  bool has_own_mounts() const { return has_own_mounts_; }
+  // For a session, with the folders that confine.h names. Empty without processes.
+  std::string make_private_folder();
+  // For a new worker. Empty without processes or a list of hosts.
+  std::shared_ptr<NetworkBroker> make_broker(std::shared_ptr<const confine::CallerView> view,
+                                             const std::string& private_folder) const;
   bool can_fork() const { return can_fork_; }
 
   // In a forked host, the pool and its sessions belong to the parent: they must be neither used
@@ -48,11 +53,13 @@ class Pool {
   const unsigned fork_depth_;
   const bool is_best_effort_;
   const bool grants_processes_;
+  const bool grants_shell_;
   const std::shared_ptr<const NetworkTerms> network_;
   Supervisor supervisor_;
   const std::shared_ptr<Launcher> launcher_;
   std::vector<Protection> protections_;
   bool can_fork_ = true;
+  bool has_own_mounts_ = false;
   std::mutex mutex_;
   bool closed_ = false;
   std::vector<std::weak_ptr<Member>> sessions_;

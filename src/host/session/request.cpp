@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "host/session/text.h"
+#include "wire/command_messages.h"
 #include "wire/script_messages.h"
 
 namespace stepbox::host {
@@ -15,7 +16,29 @@ void validate_source(const wire::Buffer& source) {
                               " for a step. Pass data as variables or files.");
 }
 
-void validate_step(const StepRequest& step) {
+void validate_command(const StepRequest& step, bool has_processes) {
+  const auto require = [](bool holds, const char* fault) {
+    if (!holds) throw std::invalid_argument(fault);
+  };
+  require(has_processes, "a command needs Policy(shell=True), or Policy(processes=True)");
+  require(!step.script, "a command cannot be a script too");
+  const std::string_view source = step.source->view();
+  require(source.ends_with('\0') || source.find('\0') == std::string_view::npos,
+          "a command cannot hold a null character");
+  require(step.command->folder.find('\0') == std::string::npos,
+          "a command's folder cannot hold a null character");
+  std::uint64_t size = step.command->folder.size();
+  for (const std::string& variable : step.command->variables) {
+    const std::size_t equals = variable.find('=');
+    require(equals != 0 && equals != std::string::npos && variable.find('\0') == std::string::npos,
+            "a command's variables need names, and cannot hold a null character");
+    size += variable.size();
+  }
+  require(size <= kMaxSourceSize, "a command's variables are too large");
+}
+
+void validate_step(const StepRequest& step, bool has_processes) {
+  if (step.command) validate_command(step, has_processes);
   validate_source(*step.source);
   const auto* input = std::get_if<std::string_view>(&step.input);
   if (input != nullptr && input->size() > step.limits.value_size.value_or(UINT64_MAX)) {
@@ -42,7 +65,9 @@ struct RequestWriter {
   const std::string& workspace;
 
   void operator()(const StepRequest& request) const {
-    if (const auto& script = request.script) {
+    if (const auto& command = request.command) {
+      writer.add(wire::Command{limits, command->folder, command->variables}, request.source);
+    } else if (const auto& script = request.script) {
       writer.add(wire::Script{limits, step, workspace, script->name, script->arguments,
                               script->compile_only},
                  request.source);
@@ -95,8 +120,8 @@ const Limits& limits_of(const Request& request, const Limits& session_limits) {
   return session_limits;
 }
 
-void validate(const Request& request) {
-  if (const auto* step = std::get_if<StepRequest>(&request)) validate_step(*step);
+void validate(const Request& request, bool has_processes) {
+  if (const auto* step = std::get_if<StepRequest>(&request)) validate_step(*step, has_processes);
   if (const auto* check = std::get_if<CheckRequest>(&request)) validate_source(*check->source);
 }
 

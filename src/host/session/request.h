@@ -43,6 +43,14 @@ struct Script {
   bool compile_only = false;
 };
 
+// The source is a line for the shell, or else a program's arguments, each ended by a null.
+struct CommandSetting {
+  // From the workspace.
+  std::string folder;
+  // NAME=VALUE.
+  std::vector<std::string> variables;
+};
+
 // None; bytes, which need last only until Session::start returns; or a descriptor to read from.
 using StandardInput = std::variant<std::monostate, std::string_view, int>;
 
@@ -65,6 +73,7 @@ struct StepRequest {
   StandardInput input;
   std::optional<Script> script;
   Enforcement enforcement;
+  std::optional<CommandSetting> command{};
 
   bool runs_script() const { return script && !script->compile_only; }
 };
@@ -135,7 +144,7 @@ Effect effect_of(const Request& request);
 const Limits& limits_of(const Request& request, const Limits& session_limits);
 
 // Throws invalid_argument for a request that no worker should be sent.
-void validate(const Request& request);
+void validate(const Request& request, bool has_processes);
 
 // `limits` are those in force. `step` is the number that a step gets.
 void write_request(wire::FrameWriter& writer, const Request& request, const Limits& limits,

@@ -38,9 +38,10 @@ std::shared_ptr<Session> Session::own(Session* session) {
 std::shared_ptr<Session> Session::open(std::shared_ptr<Pool> pool, SessionSettings settings) {
   pool->require_own();
   const bool is_private = settings.workspace.empty();
-  auto workspace = std::make_shared<Workspace>(
-      is_private ? pool->launcher().make_folder() : settings.workspace, is_private);
-  DiskMeter::Origin disk{workspace->path()};
+  std::string path = is_private ? pool->launcher().make_folder() : settings.workspace;
+  auto workspace =
+      std::make_shared<Workspace>(std::move(path), is_private, pool->make_private_folder());
+  DiskMeter::Origin disk{.path = workspace->path(), .private_folder = workspace->private_folder()};
   auto session =
       own(new Session(std::move(pool), std::move(settings), std::move(workspace), std::move(disk)));
   const auto in_use = session->use();
@@ -77,7 +78,7 @@ void Session::close() {
   worker_.monitor().close();
   if (busy_) return;
   current_.reset();
-  worker_.disconnect();
+  worker_.close();
   worker_.monitor().close_wake();
   state_ = {};
   worker_.files().close();
@@ -90,7 +91,7 @@ void Session::close() {
 }
 
 void Session::start(RequestId id, Request request) {
-  validate(request);
+  validate(request, pool_->grants_processes());
   enter();
   try {
     {
@@ -174,6 +175,7 @@ void Session::reset() {
 
 std::variant<CheckpointId, Error> Session::checkpoint() {
   const auto in_use = use();
+  const sys::ScopeExit thaw([this] { worker_.monitor().thaw_jobs(); });
   auto taken = checkpoints_.take(*workspace_);
   share_workspace();  // Throws if the reason for a failure is that the session has been closed.
   return taken;

@@ -29,9 +29,11 @@ WorkerSlot::WorkerSlot(Pool& pool, const SessionSettings& settings, const Worksp
     : pool_(pool),
       settings_(settings),
       workspace_(workspace.path()),
+      private_folder_(workspace.private_folder()),
       state_(state),
       deferred_(deferred),
-      monitor_(pool.supervisor().make<Monitor>(std::move(disk))),
+      monitor_(pool.supervisor().make<Monitor>(std::move(disk), settings.limits)),
+      drain_(pool.supervisor().make<OutputDrain>()),
       files_(pool, settings, workspace, *monitor_, deferred) {}
 
 bool WorkerSlot::wants_standby() const {
@@ -105,19 +107,31 @@ void WorkerSlot::connect(sys::Process process, LinkEnds link, std::shared_ptr<Sy
   pending_calls_.forget_calls();
   files_.note_worker(own_worker_ = process.pid());
   if (gate->network()) gate->network()->report_to(connection_log_, process.pid());
+  // A child can keep the channel through a raw clone, and must not be taken for the worker.
+  const pid_t only_sender = pool_.grants_processes() ? process.pid() : 0;
+  if (only_sender != 0) sys::ask_for_senders(link.channel.get());
   monitor_->adopt(std::move(process), std::move(link.control), std::move(gate));
   connection_ = Connection{std::move(link.channel),
-                           {std::move(link.standard_output), std::move(link.standard_error)}};
+                           {std::move(link.standard_output), std::move(link.standard_error)},
+                           only_sender};
+}
+
+std::shared_ptr<SyscallGate> WorkerSlot::make_gate(FreshWorker& worker) {
+  confine::Grants grants = confine::own_grants(workspace_, private_folder_, pool_.grants_shell());
+  grants.write = settings_.policy.write;
+  const auto view = std::make_shared<const confine::CallerView>(grants, pool_.has_own_mounts());
+  const bool processes = pool_.grants_processes();
+  return pool_.supervisor().make<SyscallGate>(
+      worker.process.pid(), std::move(worker.listener),
+      SyscallGate::Terms{processes, MetadataCalls(view, processes),
+                         pool_.make_broker(view, private_folder_), pool_.grants_shell()});
 }
 
 void WorkerSlot::start_new() {
   for (int attempt = 1;; ++attempt) {
     try {
       FreshWorker fresh = pool_.launcher().take_worker();
-      auto gate = pool_.supervisor().make<SyscallGate>(
-          fresh.process.pid(), std::move(fresh.listener),
-          SyscallGate::Terms{
-              pool_.grants_processes(), {workspace_, settings_.policy.write}, pool_.make_broker()});
+      auto gate = make_gate(fresh);
       connect(std::move(fresh.process), std::move(fresh.link), std::move(gate));
       if (replay_setup()) break;
       if (attempt == kStartAttempts) {
@@ -138,7 +152,8 @@ bool WorkerSlot::replay_setup() {
                                       policy.write,
                                       {policy.imports, policy.allow, policy.deny},
                                       settings_.limits.threads,
-                                      settings_.jobs});
+                                      settings_.jobs,
+                                      private_folder_});
   if (!run_internal("set up the session")) return false;
   return std::ranges::all_of(state_.setup.replay(), [&](const Request& request) {
     write_request(connection_->writer, request, limits_of(request, settings_.limits), 0,
@@ -165,6 +180,9 @@ bool WorkerSlot::run_internal(const std::string& action) {
 }
 
 State WorkerSlot::recover(bool resume) {
+  if (connection_ && pool_.grants_shell()) {
+    for (sys::Fd& stream : connection_->streams) drain_->take(std::move(stream));
+  }
   // Closed first, which frees descriptors for the new link when the host has run out.
   connection_.reset();
   Survival survival = what_survives_a_kill({monitor_->standby_state(), is_replaceable()});
@@ -229,9 +247,11 @@ void WorkerSlot::take_over(Monitor::PromotedStandby promoted, LinkEnds link) {
   renew_standby(true);
 }
 
-void WorkerSlot::disconnect() {
+void WorkerSlot::close() {
   drop_copy();
   connection_.reset();
+  drain_->close();
+  if (const auto parent = std::exchange(frozen_parent_, {}).lock()) parent->thaw_jobs();
 }
 
 void WorkerSlot::discard() {

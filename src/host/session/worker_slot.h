@@ -5,6 +5,7 @@
 #include <string>
 
 #include "host/process/monitor.h"
+#include "host/process/output_drain.h"
 #include "host/session/deferred_warnings.h"
 #include "host/session/exchange.h"
 #include "host/session/file_tracker.h"
@@ -37,7 +38,7 @@ class WorkerSlot {
   State recover(bool resume);
   // Ends the processes. The next request starts a new worker.
   void discard();
-  void disconnect();
+  void close();
 
   // Sees to a standby for fork_into. Returns why there can be none. One that
   // `is_only_read` lacks the threads that would act in both sessions.
@@ -66,6 +67,7 @@ class WorkerSlot {
   FileTracker& files() { return files_; }
   // Any thread.
   Monitor& monitor() { return *monitor_; }
+  OutputDrain& drain() { return *drain_; }
   PendingCalls& pending_calls() { return pending_calls_; }
   ConnectionLog& connection_log() { return *connection_log_; }
 
@@ -83,6 +85,7 @@ class WorkerSlot {
   std::optional<std::string> promote();
   void promote_or_lose();
   bool wants_standby() const;
+  std::shared_ptr<SyscallGate> make_gate(FreshWorker& worker);
   void connect(sys::Process process, LinkEnds link, std::shared_ptr<SyscallGate> gate);
   // Puts the standby in the place of a lost worker. False if that could not be done.
   bool roll_back();
@@ -94,9 +97,13 @@ class WorkerSlot {
   Pool& pool_;
   const SessionSettings& settings_;
   const std::string workspace_;
+  const std::string private_folder_;
   SessionState& state_;
   DeferredWarnings& deferred_;
   const std::shared_ptr<Monitor> monitor_;
+  const std::shared_ptr<OutputDrain> drain_;
+  // In a fork that is only read: its parent's, whose jobs stay frozen meanwhile.
+  std::weak_ptr<Monitor> frozen_parent_;
   FileTracker files_;
   std::optional<Connection> connection_;
   pid_t own_worker_ = 0;

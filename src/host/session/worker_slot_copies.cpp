@@ -46,6 +46,7 @@ std::optional<Error> WorkerSlot::fork_into(WorkerSlot& child, bool is_only_read)
   if (is_only_read &&
       (monitor_->freeze_children() || promoted->standby.contents.has_active_threads())) {
     is_standby_due_ = true;
+    child.frozen_parent_ = monitor_;
   } else {
     renew_standby(true);
   }

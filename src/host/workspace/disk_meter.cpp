@@ -33,12 +33,18 @@ DiskMeter::Origin DiskMeter::origin() {
 }
 
 DiskMeter::Counters DiskMeter::read_counters() const {
-  struct statfs facts{};
-  if (::statfs(origin_.path.c_str(), &facts) != 0) return {};
-  const auto type = static_cast<std::uint64_t>(facts.f_type);
-  const bool prompt = type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == TMPFS_MAGIC;
-  return {facts.f_bfree * static_cast<std::uint64_t>(facts.f_bsize), facts.f_ffree,
-          prompt && facts.f_blocks > 0, seen_growth_};
+  Counters sum{.are_prompt = true, .seen_growth = seen_growth_};
+  for (const std::string* path : {&origin_.path, &origin_.private_folder}) {
+    struct statfs facts{};
+    if (path->empty()) continue;
+    if (::statfs(path->c_str(), &facts) != 0) return {};
+    const auto type = static_cast<std::uint64_t>(facts.f_type);
+    sum.free_bytes += facts.f_bfree * static_cast<std::uint64_t>(facts.f_bsize);
+    sum.free_inodes += facts.f_ffree;
+    sum.are_prompt &= facts.f_blocks > 0 &&
+                      (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == TMPFS_MAGIC);
+  }
+  return sum;
 }
 
 std::uint64_t DiskMeter::ceiling() const {
@@ -62,6 +68,14 @@ void DiskMeter::start_walk_if_due() {
   counters_at_walk_ = now;
   walk_cost_ = {};
   walk_ = std::make_unique<sys::TreeWalk>(origin_.path, worker_, children_);
+  if (!origin_.private_folder.empty()) walk_->add_folder(origin_.private_folder);
+}
+
+void DiskMeter::measure_afresh() {
+  size_is_partial_ |= walk_ != nullptr;
+  walk_.reset();
+  start_walk_if_due();
+  walk_for(kWholeWalk, UINT64_MAX);
 }
 
 void DiskMeter::walk_for(sys::Duration slice, std::uint64_t enough) {
@@ -92,13 +106,31 @@ void DiskMeter::begin_step(pid_t worker, std::optional<std::uint64_t> limit) {
   if (!limit_) return;
   // What was added between steps, or by a step as it was being stopped, is not this step's doing.
   if (walk_ || !same_worker || size_is_partial_ || sys::Clock::now() - last_look_ > kBackToBack) {
-    size_is_partial_ |= walk_ != nullptr;
-    walk_.reset();
-    start_walk_if_due();
-    walk_for(kWholeWalk, UINT64_MAX);
+    measure_afresh();
   }
   if (!origin_.size) origin_.size = size_;
   size_before_step_ = size_;
+  was_full_ = drop(size_, *origin_.size) > *limit_;
+}
+
+std::optional<std::uint64_t> DiskMeter::look_between_steps(pid_t worker,
+                                                           std::optional<std::uint64_t> limit,
+                                                           std::vector<pid_t> children) {
+  const std::lock_guard lock(mutex_);
+  children_ = std::move(children);
+  limit_ = limit;
+  if (!limit_) return std::nullopt;
+  if (const std::uint64_t step = step_; std::exchange(step_before_pause_, step) != step) {
+    // What a step added as it was being stopped is not the jobs' doing.
+    if (std::exchange(worker_, worker) != worker || walk_ || size_is_partial_ || !origin_.size) {
+      measure_afresh();
+    }
+    if (!origin_.size) origin_.size = size_;
+    size_before_step_ = size_;
+  }
+  start_walk_if_due();
+  walk_for(kWholeWalk, ceiling());
+  return excess();
 }
 
 std::optional<std::uint64_t> DiskMeter::look_during(std::uint64_t step,

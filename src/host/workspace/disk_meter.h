@@ -28,6 +28,8 @@ class DiskMeter {
     std::string path;
     // From which growth counts. The first step with a limit measures it.
     std::optional<std::uint64_t> size{};
+    // It counts too. Empty if there is none.
+    std::string private_folder{};
   };
 
   explicit DiskMeter(Origin origin) : origin_(std::move(origin)) {}
@@ -46,6 +48,11 @@ class DiskMeter {
   // `children` count too, like the worker's.
   std::optional<std::uint64_t> look_during(std::uint64_t step, std::vector<pid_t> children);
   std::optional<std::uint64_t> look_after_step(std::vector<pid_t> children);
+  // The same for background jobs, from the end of one step to the beginning of the next.
+  std::optional<std::uint64_t> look_between_steps(pid_t worker, std::optional<std::uint64_t> limit,
+                                                  std::vector<pid_t> children);
+  // It was past the limit before the last step.
+  bool was_full() const { return was_full_; }
 
  private:
   struct Counters {
@@ -58,6 +65,7 @@ class DiskMeter {
   };
 
   Counters read_counters() const;
+  void measure_afresh();
   void start_walk_if_due();
   // Stops early once the count has passed `enough`.
   void walk_for(sys::Duration slice, std::uint64_t enough);
@@ -66,7 +74,9 @@ class DiskMeter {
 
   std::atomic<std::uint64_t> step_ = 0;
   std::atomic<std::uint64_t> seen_growth_ = 0;
+  std::atomic<bool> was_full_ = false;
   std::mutex mutex_;
+  std::optional<std::uint64_t> step_before_pause_;
   Origin origin_;
   pid_t worker_ = 0;
   std::vector<pid_t> children_;

@@ -1,5 +1,7 @@
 #include "host/workspace/file_names.h"
 
+#include <algorithm>
+
 namespace stepbox::host {
 namespace {
 
@@ -42,6 +44,20 @@ bool is_cache(std::string_view path) {
 bool is_by_product(std::string_view path) {
   const std::string_view top = path.substr(0, path.find('/'));
   return is_cache(path) || (top != path && top.starts_with('.')) || is_from_tempfile(top);
+}
+
+bool is_kept_by_tool(std::string_view path, const std::function<bool(const std::string&)>& exists) {
+  constexpr auto kNames =
+      std::to_array<std::string_view>({".git", ".hg", ".jj", ".svn", "node_modules"});
+  for (std::size_t start = 0, slash = 0; (slash = path.find('/', start)) != std::string_view::npos;
+       start = slash + 1) {
+    const std::string folder(path.substr(0, slash + 1));
+    if (std::ranges::count(kNames, path.substr(start, slash - start)) > 0 ||
+        exists(folder + "pyvenv.cfg") || exists(folder + "CACHEDIR.TAG")) {
+      return true;
+    }
+  }
+  return false;
 }
 
 }  // namespace stepbox::host

@@ -78,14 +78,18 @@ std::uint64_t SessionFiles::growth() {
 
 ChangedFiles SessionFiles::list_changes() const {
   const FileIndex& index = folder_->index();
+  const auto is_or_was_there = [&](const std::string& path) {
+    return index.find(path) != nullptr || log_.changes.contains(path);
+  };
   ChangedFiles changed;
   for (const auto& [path, change] : log_.changes) {
     const Entry* now = index.find(path);
     const bool was_file = change.before && change.before->status.is_file();
     const bool is_file = now != nullptr && now->status.is_file();
     if ((!was_file && !is_file) || !change.is_real(now) || is_by_product(path)) continue;
+    if (is_kept_by_tool(path, is_or_was_there)) continue;
     const std::string main(main_file_of(path));
-    if (main != path && (index.find(main) != nullptr || log_.changes.contains(main))) continue;
+    if (main != path && is_or_was_there(main)) continue;
     // An old file that there was no room for until now.
     if (was_over_capacity_ && !was_file && now->status.changed < began_at_) continue;
     if (++changed.count > kMaxListedChanges) continue;

@@ -15,20 +15,28 @@ std::uint64_t measure(const std::string& path) {
   return sys::TreeWalk(path, 0).advance(std::chrono::hours(24)).value_or(0);
 }
 
+// A killed worker may still finish the system call that it was in.
+void remove_folder(const std::string& path) {
+  for (int attempt = 0; attempt < 3 && !sys::remove_tree(path); ++attempt) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
 }  // namespace
 
-Workspace::Workspace(std::string path, bool is_private)
-    : path_(std::move(path)), is_private_(is_private), tracked_(TrackedFolder::at(path_)) {
+Workspace::Workspace(std::string path, bool is_private, std::string private_folder)
+    : path_(std::move(path)),
+      is_private_(is_private),
+      private_folder_(std::move(private_folder)),
+      tracked_(TrackedFolder::at(path_)) {
   if (is_private_) first_size_ = 0;
 }
 
 Workspace::~Workspace() {
   // First, so that the removal raises no events.
   tracked_.reset();
-  // A killed worker may still finish the system call that it was in.
-  for (int attempt = 0; is_private_ && attempt < 3 && !sys::remove_tree(path_); ++attempt) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  }
+  if (is_private_) remove_folder(path_);
+  if (!private_folder_.empty()) remove_folder(private_folder_);
 }
 
 FileReader Workspace::open_file(std::string_view path,

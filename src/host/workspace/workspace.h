@@ -16,12 +16,14 @@ namespace stepbox::host {
 // Any thread may use it, during a step too.
 class Workspace {
  public:
-  Workspace(std::string path, bool is_private);
+  // `private_folder`, which may be empty, goes with it in any case.
+  Workspace(std::string path, bool is_private, std::string private_folder = {});
   Workspace(const Workspace&) = delete;
   Workspace& operator=(const Workspace&) = delete;
   ~Workspace();
 
   const std::string& path() const { return path_; }
+  const std::string& private_folder() const { return private_folder_; }
   bool is_private() const { return is_private_; }
   const std::shared_ptr<TrackedFolder>& tracked() const { return tracked_; }
 
@@ -37,6 +39,7 @@ class Workspace {
 
   std::string path_;
   bool is_private_;
+  std::string private_folder_;
   std::shared_ptr<TrackedFolder> tracked_;
   // Guarded by the tracked folder's lock: the size from which growth counts, and the growth when
   // it was last measured plus all that the host has written since.

@@ -41,6 +41,8 @@ sys::Fd Channel::next_descriptor() {
 void Channel::route(wire::Frame frame) {
   if (frame.type == wire::FrameType::kInput) {
     input_ = next_descriptor();
+  } else if (frame.type == wire::FrameType::kOutputPipe) {
+    output_pipes_.push_back(next_descriptor());
   } else if (frame.type == wire::FrameType::kBufferReply) {
     sys::Fd file = frame.as<wire::BufferReply>().is_lent ? next_descriptor() : sys::Fd();
     if (std::exchange(awaits_buffer_, false)) buffer_ = std::move(file);
@@ -132,6 +134,11 @@ void Channel::send_exit(std::uint8_t code, wire::Done done) {
 std::optional<sys::Fd> Channel::take_input() {
   const std::lock_guard lock(receive_mutex_);
   return std::exchange(input_, std::nullopt);
+}
+
+std::vector<sys::Fd> Channel::take_output_pipes() {
+  const std::lock_guard lock(receive_mutex_);
+  return std::exchange(output_pipes_, {});
 }
 
 sys::Fd Channel::borrow_print_buffer() {

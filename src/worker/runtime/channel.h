@@ -34,6 +34,8 @@ class Channel {
 
   // The standard input that came with the current request, if any.
   std::optional<sys::Fd> take_input();
+  // The pipes that came with the current command.
+  std::vector<sys::Fd> take_output_pipes();
   // The file of an empty print buffer, or none. It waits only briefly, so the GIL may be held.
   sys::Fd borrow_print_buffer();
 
@@ -81,6 +83,7 @@ class Channel {
   // Touched only by the thread that reads.
   std::vector<sys::Fd> descriptors_;
   std::optional<sys::Fd> input_;
+  std::vector<sys::Fd> output_pipes_;
   bool awaits_buffer_ = false;
   sys::Fd buffer_;
 };

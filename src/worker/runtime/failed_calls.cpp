@@ -16,7 +16,8 @@
 namespace stepbox::worker::failed_calls {
 namespace {
 
-constexpr std::array kErrorsOfRefusals{EPERM, EACCES, EAGAIN, EXDEV, ENOSYS, EAI_AGAIN, EAI_NONAME};
+constexpr std::array kErrorsOfRefusals{EPERM,     EACCES,     EAGAIN,        EXDEV,  ENOSYS,
+                                       EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
 
 using AbsolutePath = std::array<char, PATH_MAX>;
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "sys/scope_exit.h"
 #include "wire/messages.h"
 #include "worker/cpython/guest.h"
@@ -15,6 +17,7 @@
 #include "worker/runtime/state.h"
 #include "worker/runtime/stop.h"
 #include "worker/runtime/thread_pools.h"
+#include "worker/step/command.h"
 #include "worker/step/compile.h"
 #include "worker/step/failure.h"
 #include "worker/step/prefault.h"
@@ -74,6 +77,10 @@ Reply handle(Session& session, const wire::Script& script, std::string_view body
   if (std::optional<sys::Fd> input = session.channel->take_input()) attach_input(std::move(*input));
   session.channel->open_for_calls();
   run_script(session, script, body);
+}
+
+Reply handle(Session& session, const wire::Command& command, std::string_view body) {
+  return run_command(session, command, body);
 }
 
 Reply handle(Session& /*session*/, const wire::Check& /*check*/, std::string_view body) {
@@ -153,14 +160,42 @@ void answer_one_of(Session& session, wire::Frame& frame) {
   ((type == Requests::kType ? answer<Requests>(session, frame) : void()), ...);
 }
 
+// Returns the temporary folder of a shell.
+std::string confine_to_workspace(const confine::Plan& plan, sys::Fd ruleset,
+                                 const wire::Setup& setup) {
+  const auto enter = [&] {
+    sys::check(::chdir(setup.workspace.c_str()), "enter the workspace " + setup.workspace);
+  };
+  enter();
+  confine::Grants grants =
+      confine::own_grants(setup.workspace, setup.private_folder, plan.settings.shell);
+  grants.read = setup.read;
+  grants.write = setup.write;
+  const std::vector<std::string> covered =
+      confine::confine_worker(plan, std::move(ruleset), grants);
+  // It may be a new mount by now.
+  if (!covered.empty()) enter();
+  if (grants.covers.empty()) return {};
+  const confine::Cover& tmp = grants.covers.front();
+  return std::ranges::count(covered, tmp.target) > 0 ? tmp.target : tmp.source;
+}
+
 void set_up(Session& session, const confine::Plan& plan, sys::Fd ruleset, wire::Setup setup) {
   Reply reply;
   try {
-    sys::check(::chdir(setup.workspace.c_str()), "enter the workspace " + setup.workspace);
-    setup.write.push_back(setup.workspace);
-    confine::confine_worker(plan, std::move(ruleset), {setup.read, setup.write});
+    const std::string temporary = confine_to_workspace(plan, std::move(ruleset), setup);
     thread_pools::size_for_session(setup.threads, setup.jobs);
-    guest_function("startup", "enter_workspace")(path_object(setup.workspace));
+    const py::Ref enter_workspace = guest_function("startup", "enter_workspace");
+    if (setup.private_folder.empty()) {
+      enter_workspace(path_object(setup.workspace));
+    } else {
+      const std::string run = setup.private_folder + confine::kRunFolder;
+      const std::string home =
+          plan.settings.shell ? setup.private_folder + confine::kHomeFolder : "";
+      enter_workspace(path_object(setup.workspace), path_object(run), path_object(home),
+                      path_object(temporary));
+      note_start_for_commands(setup.workspace, run + "/refusals");
+    }
     for (const auto* paths : {&setup.read, &setup.write}) {
       for (const std::string& path : *paths) {
         if (path == setup.workspace) continue;
@@ -228,7 +263,7 @@ void serve_session(Session& session, const confine::Plan& plan, sys::Fd ruleset)
       checkpoint(session, expects_step, frame.body.view());
     } else {
       answer_one_of<wire::Run, wire::Script, wire::Check, wire::SetVariables, wire::SetTools,
-                    wire::GetVariable, wire::Call>(session, frame);
+                    wire::GetVariable, wire::Call, wire::Command>(session, frame);
     }
   }
 }

@@ -18,6 +18,18 @@ TEST(ApiFiles, GoInAndOutAndComeBack) {
   EXPECT_THROW(session.read_file("missing"), std::filesystem::filesystem_error);
 }
 
+TEST(Shell, RunsCommandsAndKeepsTheirJobs) {
+  Session session = Pool({.policy = {.shell = true}}).session();
+  const Result line = session.exec(
+      {.line = "cat; pwd; exit $CODE", .input = "in", .folder = "/", .env = {{"CODE", "3"}}});
+  EXPECT_EQ(line.standard_output, "in/\n");
+  EXPECT_EQ(line.exit_code, 3);
+  const std::string job = session.exec({"sleep 60 & printf $!"}).standard_output;
+  EXPECT_EQ(session.exec({"sleep 60"}, {.timeout = 0.1}).error->kind, "timeout");
+  EXPECT_TRUE(session.exec({std::vector<std::string>{"sh", "-c", "kill $0", job}}).ok());
+  EXPECT_THROW(Pool().session().exec({"true"}), std::invalid_argument);
+}
+
 TEST(Checkpoints, BringBackVariablesFilesAndTools) {
   Session session =
       Pool().session({.tools = {{"version", [] { return 1; }}}, .limits = {.checkpoints = 1}});

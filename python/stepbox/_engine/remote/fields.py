@@ -23,7 +23,8 @@ REVISIONS = ("stepbox.v1", "stepbox.v1.1")
 class Record:
     """A field is an attribute of `kind` and an argument of its constructor, under the same name.
 
-    Where it is not, `read` gives the field from an instance and `build` makes the instance.
+    Where it is not, `read` gives the field from an instance and `build` makes the instance. An
+    older peer does without an added field, unless it is `essential` and not at its default.
     """
 
     kind: type
@@ -32,6 +33,7 @@ class Record:
     added: Mapping[int, Mapping[str, object]] = field(default_factory=dict)
     read: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
     build: Callable[..., object] | None = None
+    essential: str = ""
 
 
 def _policy(*, env: Any, deny: object, imports: object, allow: object, **fields: Any) -> Policy:
@@ -84,6 +86,7 @@ _BOTH_WAYS = {
         Policy,
         defaults={"read": (), "write": (), "network": False, "processes": False, "env": None}
         | {"imports": None, "deny": (), "allow": None, "confinement": "required"},
+        added={1: {"shell": False}},
         build=_policy,
     ),
 }
@@ -98,12 +101,14 @@ FROM_CLIENT = _BOTH_WAYS | {
         {"statement_values": False, "protected_names": (), "imports": None, "notebook": False},
     ),
     "Script": Record(messages.Script, "", {"name": "main.py", "args": (), "compile_only": False}),
+    "Command": Record(messages.Command, "", {"folder": b"", "variables": b""}),
     "StepRequest": Record(
         messages.StepRequest,
         "source limits",
         {"live_output": False, "is_last": False, "is_judged": False}
         | {"dialect": None, "stdin": None, "script": None},
-        added={1: {"live_displays": False}},
+        added={1: {"live_displays": False, "command": None}},
+        essential="command",
         read={"is_judged": _is_judged},
         build=_judged(messages.StepRequest),
     ),

@@ -36,10 +36,18 @@ def _defaults(record: Record, revision: int) -> dict[str, object]:
 def _writer(name: str, record: Record, revision: int) -> Callable[[object], list[object]]:
     defaults = dict.fromkeys(record.required.split(), _REQUIRED) | _defaults(record, revision)
     fields = [(key, record.read.get(key, attrgetter(key)), at) for key, at in defaults.items()]
-    return lambda instance: [
-        name,
-        {key: value for key, read, default in fields if (value := read(instance)) != default},
-    ]
+    unknown = [key for key in record.essential.split() if key not in defaults]
+
+    def write(instance: object) -> list[object]:
+        for key in unknown:
+            if getattr(instance, key):
+                raise ValueError(f"the other side's release of stepbox is too old for a {key}")
+        given = {
+            key: value for key, read, default in fields if (value := read(instance)) != default
+        }
+        return [name, given]
+
+    return write
 
 
 def _builder(name: str, record: Record, revision: int) -> Callable[[Any], object]:

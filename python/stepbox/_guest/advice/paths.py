@@ -46,7 +46,7 @@ def could_own(path: str) -> bool:
 
 
 def _writable() -> list[str]:
-    return [startup.workspace, *(path for path, writable in startup.granted.items() if writable)]
+    return [*startup.own_folders, *(path for path, writable in startup.granted.items() if writable)]
 
 
 def for_denied(action: str, files: list[str]) -> str:
@@ -65,7 +65,7 @@ def for_denied(action: str, files: list[str]) -> str:
             if os.geteuid() == 0 and os.path.exists(target) and os.stat(target).st_uid != 0:
                 return _NO_OVERRIDE.format(path=repr(target[:200]))
             return "" if os.path.lexists(path) else _for_foreign(path)
-        if not startup.confinement.landlock_abi or is_within(target, [startup.workspace]):
+        if not startup.confinement.landlock_abi or is_within(target, startup.own_folders):
             continue
         is_default = is_within(target, startup.default_grants)
         is_readable = is_default or is_within(target, startup.granted)
@@ -73,6 +73,8 @@ def for_denied(action: str, files: list[str]) -> str:
             return "" if is_default or os.path.isdir(path) else _NOT_A_PROGRAM.format(path=shown)
         if action == "read" and is_readable:
             return _NO_EFFECT.format(path=shown) if is_default else ""
+        if startup.confinement.shell and (advice := _for_shell(target, shown)):
+            return advice
         if not is_within(target, _writable()):
             setting = "read" if action == "read" else "write"
             return (
@@ -80,6 +82,17 @@ def for_denied(action: str, files: list[str]) -> str:
                 f"grant {'its folder' if is_entry else 'it'} with Policy({setting}=[...])."
                 f"{_grants()}\n{_use_workspace(path)}"
             )
+    return ""
+
+
+def _for_shell(path: str, shown: str) -> str:
+    outside = _OUTSIDE.format(path=shown)
+    if is_within(path, ["/proc"]):
+        return (
+            f"{outside} Of /proc it shows only the usual facts about the session's own processes."
+        )
+    if os.path.realpath(path) in ("/tmp", "/var/tmp") and not is_within(path, _writable()):
+        return f"{outside} This machine cannot give the session a /tmp of its own. Use $TMPDIR."
     return ""
 
 
@@ -163,7 +176,7 @@ def _for_spelling(path: str) -> str:
 
 def _for_foreign(path: str) -> str:
     """For a missing path that the code could not have used anyway, such as one in /mnt/data."""
-    ordinary = ("/proc", "/sys", "/dev", "/usr", "/bin", startup.workspace, *startup.granted)
+    ordinary = ("/proc", "/sys", "/dev", "/usr", "/bin", *startup.own_folders, *startup.granted)
     if not startup.confinement.landlock_abi or os.path.exists(path) or is_within(path, ordinary):
         return ""
     return _use_workspace(path)

@@ -7,7 +7,7 @@ raised it (src/shim/calls.c), and a protection that is in force refuses that cal
 from __future__ import annotations
 
 import os
-from errno import EACCES, EAGAIN, ENOSYS, EPERM, EXDEV
+from errno import EACCES, EADDRNOTAVAIL, EAGAIN, ENOBUFS, ENOSYS, EPERM, EXDEV
 
 from stepbox._guest import startup
 from stepbox._guest.advice import origin, paths
@@ -31,8 +31,21 @@ _TOO_MANY = {
     "thread": "The sandbox limits how many threads may be alive at once. Use fewer, for example "
     "through a ThreadPoolExecutor. The operator can raise Limits(threads=...).",
 }
+_LISTENING = (
+    "The sandbox does not allow listening on a port. Call the server's code directly, as a test "
+    "client does. The operator can allow listening on loopback with Policy(shell=True)."
+)
+_ONLY_LOOPBACK = "The sandbox allows listening only by TCP, on localhost or 0.0.0.0."
+_OWN_UNIX = (
+    "The sandbox allows Unix sockets only among the session's own processes, with a path in its "
+    "own folders."
+)
+_NO_TERMINAL = (
+    "The sandbox has no terminals. Use pipes, and the program's flags for running without one."
+)
 _NEVER_ALLOWED = {
-    "socket": "listening, Unix sockets or raw sockets",
+    "socket": "this kind of socket",
+    "watch": "watching files with inotify, but a program may have a setting for polling",
     "signal": "signalling or controlling other processes",
     "owner": "changing a file's owner",
     "metadata": "changing the mode or times of a file outside the current directory",
@@ -60,7 +73,7 @@ def explain(error: BaseException) -> str:
             # Threads may have failed in one instruction on several files.
             name = str(getattr(link, "filename", ""))
             action, number, _, files = max(causes, key=lambda call: name in "\0".join(call[3]))
-            if advice := _explain_call(action, number, files):
+            if advice := explain_call(action, number, files):
                 return advice
         linked = [link.__cause__ or link.__context__, *link.args[:_MAX_LINKS]]
         if type(link).__name__.endswith("ExceptionGroup"):
@@ -78,12 +91,16 @@ def _is_cause(
     if action == "thread":
         return type(error) is RuntimeError and _was_raised_at(error, *place)
     # Native libraries, such as sqlite3, duckdb and polars, give no number.
-    if number != EACCES or not files or files[0].startswith(_SYSTEM_FOLDERS):
+    if number != EACCES or not files or are_settings(files):
         return False
     if place == (0, 0):
         return type(error) is PermissionError and not origin.is_tool(error)
     is_native = isinstance(error, OSError | RuntimeError) or type(error).__module__ != "builtins"
     return is_native and _was_raised_at(error, *place)
+
+
+def are_settings(files: list[str]) -> bool:
+    return bool(files) and files[0].startswith(_SYSTEM_FOLDERS)
 
 
 def _was_raised_at(error: BaseException, code_id: int, offset: int) -> bool:
@@ -94,8 +111,24 @@ def _was_raised_at(error: BaseException, code_id: int, offset: int) -> bool:
     return entry.tb_lasti == offset or entry.tb_frame.f_code.co_name == "_execute_child"
 
 
-def _explain_call(action: str, number: int, files: list[str]) -> str:
+def _for_socket(action: str, number: int) -> str:
     policy = startup.confinement
+    if number == ENOBUFS and policy.processes:
+        return "The sandbox limits how many sockets may listen at once. Close some."
+    if action == "unix":
+        return _OWN_UNIX if policy.processes and number in (EPERM, EACCES) else ""
+    if policy.shell:
+        return _ONLY_LOOPBACK if number in (EPERM, EADDRNOTAVAIL) else ""
+    return _LISTENING if number == EPERM else ""
+
+
+def explain_call(action: str, number: int, files: list[str]) -> str:
+    """For a call that has failed with the errno `number`. Empty unless the sandbox refused it."""
+    policy = startup.confinement
+    if action in ("listen", "unix"):
+        return _for_socket(action, number) if "syscalls" in policy.protections else ""
+    if action == "terminal" or files == ["/dev/ptmx"]:
+        return _NO_TERMINAL if number == EACCES and policy.landlock_abi else ""
     if number == EACCES and files:
         return paths.for_denied(action, files)
     if number == EXDEV and action == "entry":
@@ -113,12 +146,17 @@ def _explain_call(action: str, number: int, files: list[str]) -> str:
             )
         case "udp" if policy.has_host_list:
             return _ONLY_TCP
+        case "dns" if policy.shell:  # The host has given its own reason.
+            return ""
         case "tcp" | "udp" | "dns" if not policy.network and not policy.has_host_list:
             offers_list = has_gate and action != "udp"
-            return _NETWORK + (
-                ", or to some hosts with Policy(network=[...])." if offers_list else "."
+            return (
+                _NETWORK
+                + (", or to some hosts with Policy(network=[...])." if offers_list else ".")
+                + " Listening on loopback needs Policy(shell=True)."
+                * (policy.processes and action == "tcp")
             )
-        case "metadata" if not files or paths.is_within(files[0], [startup.workspace]):
+        case "metadata" if not files or paths.is_within(files[0], startup.own_folders):
             return ""
         case "metadata" | "owner" if files and not paths.could_own(files[0]):
             return ""

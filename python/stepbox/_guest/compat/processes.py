@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import sysconfig
+import time
 import weakref
 from importlib import machinery, util
 
@@ -23,9 +24,11 @@ _SETTINGS = {
     "TAR_OPTIONS": "--no-same-owner",
 }
 _PLACEHOLDER = "/prefix"
+_POLL_SECONDS = 0.005
 
 # Where pip puts things, below a prefix.
 _layout: dict[str, str] = {}
+_has_jobs = False
 # The Popen objects of subprocess and multiprocessing.
 _handles: weakref.WeakSet[Any] = weakref.WeakSet()
 # Of the children that had ended, unreaped, when the last step did.
@@ -40,20 +43,25 @@ def install(confined: bool) -> None:
     paths = sysconfig.get_paths(sysconfig.get_preferred_scheme("prefix"), vars=bases)
     for name in ("purelib", "platlib", "scripts"):
         _layout[name] = os.path.relpath(paths[name], _PLACEHOLDER)
+    # child/sitecustomize.py reads these.
+    _extend("PYTHONPATH", os.path.join(os.path.dirname(__file__), "child"))
+    os.environ["STEPBOX_PREFIX"] = sys.prefix
     if confined:
-        _extend("PYTHONPATH", os.path.join(os.path.dirname(__file__), "child"))
+        os.environ["STEPBOX_CONFINED"] = "1"
     if util.find_spec("pip") is None:
         _lend_bundled_pip()
     when_imported("subprocess", lambda module: _track(module.Popen))
     when_imported("multiprocessing.popen_fork", lambda module: _track(module.Popen))
 
 
-def enter_workspace(workspace: str) -> None:
-    """pip installs into the workspace, where the worker and its children find the packages."""
-    prefix = os.environ.setdefault("PIP_PREFIX", os.path.join(workspace, ".local"))
+def enter_workspace(home: str, run: str) -> None:
+    """pip installs below `home`, where the worker and its interpreter's other processes look."""
+    os.environ["STEPBOX_REFUSALS"] = os.path.join(run, "refusals")
+    prefix = os.environ.get("PIP_PREFIX", os.path.join(home, ".local"))
+    os.environ["STEPBOX_PIP_PREFIX"] = prefix
     sites = list(dict.fromkeys(os.path.join(prefix, _layout[n]) for n in ("purelib", "platlib")))
     _extend("PATH", os.path.join(prefix, _layout["scripts"]))
-    _extend("PYTHONPATH", *sites)
+    _extend("STEPBOX_SITES", *sites)
     names = [os.path.basename(entry) for entry in sys.path]
     at = next((i for i, name in enumerate(names) if name.endswith("-packages")), len(names))
     sys.path[at:at] = sites
@@ -65,6 +73,27 @@ def enter_workspace(workspace: str) -> None:
             (machinery.SourceFileLoader, machinery.SOURCE_SUFFIXES),
             (machinery.SourcelessFileLoader, machinery.BYTECODE_SUFFIXES),
         )
+
+
+def set_up_shell(home: str) -> None:
+    import pwd
+
+    global _has_jobs
+    _has_jobs = True
+    try:
+        user = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        user = "sandbox"
+    shell = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
+    for name, value in (("SHELL", shell), ("USER", user), ("LOGNAME", user)):
+        os.environ.setdefault(name, value)
+    # The system's profile gives a login shell a PATH without the session's python.
+    path = os.environ["PATH"].replace("'", "'\\''")
+    try:
+        with open(os.path.join(home, ".profile"), "x") as profile:
+            profile.write(f"PATH='{path}'\n")
+    except OSError:  # An earlier worker has made it.
+        pass
 
 
 def note_return_codes() -> None:
@@ -83,11 +112,38 @@ def note_return_codes() -> None:
 def mark_children_gone() -> None:
     """In a promoted standby. subprocess would take a child that it cannot find for a success."""
     for handle in _unfinished():
-        handle.returncode = _return_codes.get(handle.pid, -signal.SIGKILL)
+        if _has_jobs and handle.pid not in _return_codes:
+            _watch_from_afar(handle)
+        else:
+            handle.returncode = _return_codes.get(handle.pid, -signal.SIGKILL)
     if process := sys.modules.get("multiprocessing.process"):
         for child in (process.current_process(), *process._children):
             if child._parent_pid is not None:
                 child._parent_pid = os.getpid()
+
+
+def _watch_from_afar(handle: Any) -> None:
+    """A job may have outlived its parent. Its exit status is then lost, and reads as a kill's."""
+    subprocess = sys.modules.get("subprocess")
+    raises = subprocess is not None and isinstance(handle, subprocess.Popen)
+
+    def poll(*unused: object, **more: object) -> int | None:
+        try:
+            os.kill(handle.pid, 0)
+        except OSError:
+            handle.returncode = -signal.SIGKILL
+        return handle.returncode  # type: ignore[no-any-return]
+
+    def wait(timeout: float | None = None) -> int | None:
+        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        while poll() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        if handle.returncode is None and subprocess and raises:
+            raise subprocess.TimeoutExpired(handle.args, timeout)
+        return handle.returncode  # type: ignore[no-any-return]
+
+    handle.poll = handle._internal_poll = poll
+    handle.wait = wait
 
 
 def _unfinished() -> list[Any]:
@@ -112,7 +168,7 @@ def _lend_bundled_pip() -> None:
     folder = os.path.join(os.path.dirname(os.__file__), "ensurepip", "_bundled")
     if os.path.isdir(folder):
         wheels = (name for name in os.listdir(folder) if name.startswith("pip-"))
-        _extend("PYTHONPATH", *(os.path.join(folder, name) for name in wheels))
+        _extend("STEPBOX_SITES", *(os.path.join(folder, name) for name in wheels))
 
 
 def _extend(variable: str, *paths: str) -> None:

@@ -10,6 +10,8 @@ import shlex
 import site
 import sys
 
+from stepbox._guest import startup
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from subprocess import CompletedProcess
@@ -79,7 +81,7 @@ def _command(magic: Invocation, command: str, *, captures: bool) -> str:
     if pip := _PIP.match(command):
         command = f"{shlex.quote(sys.executable)} -m pip{command[pip.end() :]}"
         environment.setdefault("PIP_DISABLE_PIP_VERSION_CHECK", "1")
-        if not _OWN_DESTINATION.search(command):
+        if not startup.confinement.processes and not _OWN_DESTINATION.search(command):
             environment.setdefault("PIP_PREFIX", os.path.expanduser(_PREFIX))
     shell = "/bin/bash" if os.access("/bin/bash", os.X_OK) else "/bin/sh"
     ended = _start([shell, "-c", command], environment, merges=True, captures=captures)
@@ -135,6 +137,8 @@ def _package_folders() -> list[str]:
 def _environment() -> dict[str, str]:
     """`python` is this interpreter, and it finds what pip has installed."""
     environment = dict(os.environ)
+    if startup.confinement.processes:  # compat/processes.py has seen to it.
+        return environment
     programs = [os.path.dirname(sys.executable), environment.get("PATH", os.defpath)]
     environment["PATH"] = os.pathsep.join([*programs, os.path.expanduser(f"{_PREFIX}/bin")])
     if folders := _package_folders():

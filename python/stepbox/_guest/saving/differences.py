@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found, unused-ignore]
+import os
 import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from stepbox._guest import hooks
+from stepbox._guest import hooks, startup
 from stepbox._guest.saving.rebuild import is_heap_type, namespace
 
 _MOST_LISTED = 30
@@ -88,6 +89,22 @@ def _libraries(mentioned: Iterable[str]) -> list[str]:
     return sorted(name for name in packages if name in sys.modules)
 
 
+def _files_beside_workspace() -> list[str]:
+    """What the code has put at the top of a shell's home and temporary folders."""
+    paths: list[str] = []
+    for folder in startup.shell_folders:
+        try:
+            names = sorted(set(os.listdir(folder)) - {".profile"})
+        except OSError:
+            continue
+        # A private /tmp has the way to the session's other folders, if they are in the machine's.
+        ways = [*startup.own_folders, *startup.granted, *startup.default_grants]
+        places = (os.path.join(folder, name) for name in names)
+        paths += (p for p in places if not any(f"{way}/".startswith(f"{p}/") for way in ways))
+    home = startup.shell_folders[0] if paths else ""
+    return [f"~{path.removeprefix(home)}" if path.startswith(home) else path for path in paths]
+
+
 def describe(remarks: dict[str, list[str]], bound: set[str], mentioned: set[str]) -> list[str]:
     """`bound` are the modules that are values, and `mentioned` all that the code may have used."""
     sentences = [f"These variables {what}: {_listed(names)}." for what, names in remarks.items()]
@@ -97,6 +114,8 @@ def describe(remarks: dict[str, list[str]], bound: set[str], mentioned: set[str]
         sentences.append(f"These threads no longer run: {threads}.")
     if tasks := _listed(_tasks()):
         sentences.append(f"These tasks no longer run: {tasks}.")
+    if files := _listed(_files_beside_workspace()):
+        sentences.append(f"These files were outside the workspace, and are gone: {files}.")
     if libraries := _listed(_libraries(mentioned)):
         sentences.append(
             "These modules start afresh, so what the code had set or stored inside them, such as "

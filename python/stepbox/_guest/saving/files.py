@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from stepbox._guest import startup
+from stepbox._guest.saving.environments import is_interpreter_link
 
 _BLOCK = 1 << 20
 _ENTRY_SIZE = 4096
@@ -62,6 +63,7 @@ class Survey:
         """The files that somebody wrote to before `contents` was through with them."""
         self._folders: dict[str, os.stat_result] = {}
         self._links: list[tuple[str, str]] = []
+        self._interpreter_links: list[tuple[str, str]] = []
         # By inode, a file's status and all its paths.
         inodes: dict[tuple[int, int], tuple[os.stat_result, list[str]]] = {}
         for path, status in self._walk(set(skipped)):
@@ -107,6 +109,8 @@ class Survey:
                     self._folders[path] = status
                 elif stat.S_ISLNK(status.st_mode) and is_inside(path):
                     self._links.append((path, _link_target(path)))
+                elif stat.S_ISLNK(status.st_mode) and is_interpreter_link(path):
+                    self._interpreter_links.append((path, os.readlink(place)))
                 elif not stat.S_ISREG(status.st_mode):
                     self.lost[path] = "it is a special file, or a link that leaves the workspace"
                 elif not os.access(place, os.R_OK):
@@ -126,6 +130,7 @@ class Survey:
             ],
             "hard_links": [(path, paths[0]) for _, paths in self._files for path in paths[1:]],
             "links": self._links,
+            "interpreter_links": self._interpreter_links,
         }
 
     def contents(self) -> Iterator[bytes]:

@@ -180,6 +180,7 @@ def unpickle(is_salvaging: bool) -> None:
 def _unpickle(load: _Load, is_salvaging: bool) -> dict[str, Any] | None:
     index, has_moved, before = load.index, load.has_moved_paths(), dict(namespace)
     lost = interpreter.restore(index["interpreter"], index["workspace"])
+    lost |= restoring.missing_interpreters(index)
     importlib.invalidate_caches()
     _import(load.modules)
     for filename, text in index["sources"].items():

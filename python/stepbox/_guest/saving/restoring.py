@@ -9,13 +9,15 @@ from typing import Any
 from zlib import crc32
 
 from stepbox._guest import startup
+from stepbox._guest.saving import environments
 from stepbox._guest.saving.files import is_inside
 from stepbox._guest.saving.receiving import MalformedState, Receiver, receive
 
 
 def _paths(index: dict[str, Any]) -> list[str]:
     """Each folder comes before what is in it."""
-    entries = (*index["files"], *index.get("hard_links", ()), *index["links"])
+    links = (*index.get("hard_links", ()), *index["links"], *index.get("interpreter_links", ()))
+    entries = (*index["files"], *links)
     return [*index["folders"], *(entry[0] for entry in entries)]
 
 
@@ -67,7 +69,7 @@ def remove(added: list[tuple[str, int | None]]) -> None:
 
 def restore(index: dict[str, Any]) -> Receiver[list[str]]:
     """Returns the paths that were there already, and differ from the saved ones."""
-    made, different = set(), []
+    made, created, different = set(), [], []
     for path in index["folders"]:
         with suppress(FileExistsError):
             os.mkdir(_place(path), 0o700 if "folder_modes_and_times" in index else 0o777)
@@ -76,6 +78,7 @@ def restore(index: dict[str, Any]) -> Receiver[list[str]]:
         place = _place(path)
         if not os.path.lexists(place):
             yield from _create(place, size, mode & 0o777, modified)
+            created.append(path)
         elif not (yield from _compare(place, size)):
             different.append(path)
     for path, first in index.get("hard_links", ()):
@@ -91,11 +94,33 @@ def restore(index: dict[str, Any]) -> Receiver[list[str]]:
             os.symlink(target, _place(path))
         if not os.path.islink(_place(path)) or not _leads_to(_place(path), target):
             different.append(path)
+    _link_interpreters(index.get("interpreter_links", ()))
+    environments.move(created, index["workspace"])
     facts = zip(index["folders"], index.get("folder_modes_and_times", ()), strict=False)
     for path, (mode, modified) in reversed(list(facts)):
         if path in made:
             _set_mode_and_time(_place(path), mode & 0o1777, modified)
     return different
+
+
+def _link_interpreters(links: list[tuple[str, str]]) -> None:
+    """One may lead through another, so all are made before any is checked."""
+    made = []
+    for path, target in links:
+        with suppress(FileExistsError):
+            os.symlink(target, _place(path))
+            made.append(path)
+    for path in [path for path in made if not environments.is_interpreter_link(path)]:
+        os.unlink(_place(path))
+
+
+def missing_interpreters(index: dict[str, Any]) -> dict[str, str]:
+    """After `restore`: the reason for each link that it has left out."""
+    return {
+        f"<{path[:200]}>": f"this machine has no interpreter at {target[:200]!r}"
+        for path, target in index.get("interpreter_links", ())
+        if not os.path.lexists(_place(path))
+    }
 
 
 def _leads_to(link: str, target: str) -> bool:

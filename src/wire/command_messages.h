@@ -1,0 +1,44 @@
+#pragma once
+
+#include "wire/messages.h"
+
+// The messages for a command: a program that the worker starts and waits for.
+namespace stepbox::wire {
+
+// From the host, twice before a Command, with the descriptors for its stdout and its stderr.
+using OutputPipe = Bare<FrameType::kOutputPipe>;
+
+// The body is a line for the shell, or else the arguments, each ended by a null.
+struct Command {
+  static constexpr auto kType = FrameType::kCommand;
+  StepLimits limits;
+  // From the workspace.
+  std::string folder;
+  // NAME=VALUE, over the variables that the session began with.
+  std::vector<std::string> variables;
+
+  auto fields() { return std::tie(limits, folder, variables); }
+};
+
+// Of something that the sandbox has refused a process, which then failed.
+struct Advice {
+  std::string text;
+  // Programs try much that they can do without. So if there are any of these, the advice is worth
+  // giving only if the command has printed one.
+  std::vector<std::string> signs;
+
+  auto fields() { return std::tie(text, signs); }
+};
+
+// The body of the Done that answers a Command.
+struct CommandEnd {
+  std::uint16_t wait_status = 0;
+  // An errno, if it could not be started.
+  std::uint8_t error = 0;
+  bool is_folders_fault = false;
+  std::vector<Advice> advice;
+
+  auto fields() { return std::tie(wait_status, error, is_folders_fault, advice); }
+};
+
+}  // namespace stepbox::wire
