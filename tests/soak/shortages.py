@@ -56,8 +56,13 @@ def descriptors(rounds):
                 ledger.add(1, may_be_killed=True)
                 ledger.add(1, may_be_killed=True)
                 ledger.fail(FAULTS[free % len(FAULTS)], may_be_killed=True)
-                ledger.add(1, may_be_killed=True)
-            ledger.add(0, may_be_killed=True)
+                try:
+                    ledger.add(1, may_be_killed=True)
+                    has_waited = False
+                except stepbox.SandboxError as error:  # The rollback waits for descriptors.
+                    assert "open files" in str(error), error
+                    has_waited = True
+            ledger.add(0, may_be_killed=not has_waited)
         assert _try_to_open(pool.session)
     assert refusals > 0
     return f"{refusals} refusals beside {ledger.summary()}"
