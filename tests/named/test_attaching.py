@@ -38,6 +38,8 @@ def test_tools_callbacks_and_limits_are_the_callers(pool):
 def test_the_sessions_own_variable_wins_as_in_a_load(pool):
     run(pool, "a", "x += 1", variables={"x": 1})
     assert run(pool, "a", "x, y", variables={"x": 1, "y": 5}).value == (2, 5)
+    run(pool, "a", "del y")
+    assert run(pool, "a", "y", variables={"y": 6}).value == 6
 
 
 def test_a_session_that_has_let_go_reaches_nothing(pool):
@@ -90,9 +92,15 @@ def test_letting_go_cancels_a_step_even_if_its_tool_hangs(pool):
 
 
 def test_a_dropped_session_lets_go(pool):
-    pool.attach("a").run("x = 1")
-    gc.collect()
-    assert run(pool, "a", "x").value == 1
+    class Agent(Shop):
+        def __init__(self):
+            super().__init__()
+            self.session = pool.attach("a", tools=self.tools)
+
+    Agent().session.run("x = 1"), gc.collect()
+    Agent().session.run("pay(x)"), gc.collect()
+    with pool.attach("a") as session:
+        assert session.pending.args == (1,)
 
 
 def test_delete_ends_it_even_for_its_holder(pool):
@@ -154,6 +162,12 @@ def test_async(pool):
         await asyncio.gather(*(turn("n += 1") for _ in range(5)))
         with pytest.raises(asyncio.TimeoutError):
             await asyncio.wait_for(turn("n = -1; sum(range(10**13))"), 0.5)
+        async with pool.async_attach("a", wait=PATIENCE) as holder:
+            waiting = asyncio.ensure_future(turn("n = -1"))
+            await asyncio.sleep(0.1)
+            waiting.cancel()
+            assert (await asyncio.wait([waiting], timeout=PATIENCE / 2))[0]
+            await holder.run("pass")
         return (await turn("n")).value
 
     assert asyncio.run(main()) == 5

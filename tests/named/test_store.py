@@ -13,6 +13,8 @@ import stepbox
 from named import Shop, run
 from processes import PATIENCE, eventually
 from stepbox import UnavailableError
+from stepbox._host.named.store import Store, key_of
+from stepbox._host.pool import names_of
 
 
 def kinds(store):
@@ -58,7 +60,7 @@ def test_processes_hand_a_name_over_and_never_hold_it_at_once(start):
             result = session.run("n += 1; n")
             assert (result.value, result.warnings) == (turn + 1, [])
             with pytest.raises(UnavailableError, match="another process"):
-                pools[1 - turn % 2].attach("a", wait=0.05)
+                pools[1 - turn % 2].attach("a", wait=0)
     pools[0].delete("a")
     assert run(pools[1], "a", "n").error.type == "NameError"
 
@@ -183,3 +185,58 @@ def test_a_store_that_cannot_be_one_is_refused_at_once(tmp_path):
     for options in {"store_size": "lots"}, {"store_expiry": 0}, {"max_named": 0}:
         with pytest.raises(ValueError, match=next(iter(options))):
             stepbox.Pool(store=tmp_path, **options)
+
+
+def test_it_is_saved_under_the_most_that_any_caller_has_allowed(start):
+    pool, small = start(), stepbox.Limits(memory="32MiB", disk="1MiB")
+    run(pool, "a", "x = 1", limits=small)
+    assert run(pool, "a", "data = [bytes([n]) * 2**20 for n in range(200)]").ok
+    pool.attach("a", limits=small).close()
+    pool.stop()
+    assert run(start(), "a", "x, len(data)").value == (1, 200)
+
+
+def test_an_earlier_delete_hides_no_later_loss(start, store):
+    pool = start()
+    run(pool, "a", "x = 1"), pool.delete("a")
+    host(store, "session.run('x = 2'); die()")
+    assert "are gone" in run(pool, "a", "x").warnings[0]
+
+
+@pytest.mark.parametrize("handler", ["pool.close()", "sys.exit()"])
+def test_a_signals_handler_can_end_a_step_and_save(store, handler):
+    program = f"""
+signal.signal(signal.SIGALRM, lambda *_: {handler})
+session.run('x = 1'), signal.setitimer(signal.ITIMER_REAL, 0.3)
+assert session.run('x = 2; import time; time.sleep(20)').error.kind == 'cancelled'
+"""
+    assert host(store, program) == 0
+    with stepbox.Pool(store=store) as pool:
+        assert run(pool, "a", "x").value == 1
+
+
+def test_a_rename_that_is_sent_again_changes_nothing(start):
+    names = names_of(pool := start())
+    run(pool, "a", "x = 1")
+    for _ in range(2):
+        names.rename(key_of("a"), key_of("b"), PATIENCE)
+    assert (run(pool, "b", "x").value, run(pool, "a", "x").ok) == (1, False)
+
+
+def test_use_puts_off_expiry_even_if_the_process_then_crashes(start, store):
+    host(store, "session.run('x = 1')")
+    age = "[os.utime(e.path, (0, 0)) for e in os.scandir(sys.argv[1])]"
+    host(store, f"session.run('x = 2'); {age}; session.close(); die()")
+    Store(store, expiry=3600).expire()
+    assert run(start(), "a", "x").value == 1
+
+
+def test_a_slow_save_that_makes_room_holds_up_nobody(start, store):
+    pool = start(max_named=1)
+    slow = (
+        "import time\nclass Slow:\n def __reduce__(self): time.sleep(1); return int, ()\nx = Slow()"
+    )
+    run(pool, "a", slow)
+    with pool.attach("b"):
+        assert not [*store.glob("*.session")]
+    assert run(pool, "a", "x").value == 0

@@ -1,7 +1,8 @@
 """python -m server.contest CASES VERL: scores accepted solutions through the real clients.
 
 CASES is a .jsonl.gz, each row a `solution` with `cases` of `stdin` and `stdout`. VERL is verl's
-utils/reward_score/sandbox_fusion/utils.py. Neither is shipped.
+utils/reward_score/sandbox_fusion/utils.py. Neither is shipped. verl then scores them again while a
+third of the rollouts, each a different program, loop for ever.
 """
 
 import gzip
@@ -10,6 +11,8 @@ import json
 import math
 import sys
 import threading
+import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import sandbox_fusion
@@ -17,6 +20,7 @@ import sandbox_fusion
 from server import Server
 
 AT_ONCE = 64
+LOOP = "n = {}\nwhile n >= 0: n = n % 7 + 1"
 
 
 def same_tokens(text, expected):
@@ -55,6 +59,14 @@ def main(cases_path, verl_path):
     with Server() as server, ThreadPoolExecutor(AT_ONCE) as threads:
         printed = list(threads.map(with_client, pairs))
         scores = [score for scores in threads.map(with_verl, tasks) for score in scores]
+        rollouts, started = [], time.monotonic()
+        for number, task in enumerate(tasks):
+            rollouts += [task] + [task | {"solution": LOOP.format(number)}] * (number % 2)
+        crowded, looping = [], Counter()
+        for rollout, given in zip(rollouts, threads.map(with_verl, rollouts), strict=True):
+            crowded += given if rollout in tasks else []
+            looping.update([] if rollout in tasks else given)
+        seconds, restarts = time.monotonic() - started, server.metric("stepbox_restarts_total")
     expected = [case["stdout"] for _, case in pairs]
     right = sum(map(same_tokens, printed, expected))
     # verl compares exactly, so it fails a right answer that is spaced or rounded otherwise.
@@ -67,7 +79,10 @@ def main(cases_path, verl_path):
             print(f"{source[:60]!r}... gave {ours[:300]!r}")
     print(f"sandbox-fusion: {right} of {len(pairs)} right by tokens, {sum(exact)} exactly")
     print(f"verl: {scores.count(True)} passed, {scores.count(False)} differed, of {len(scores)}")
-    return right != len(pairs) or scores != exact
+    wrong = [(n, ours) for n, ours in enumerate(crowded) if ours != scores[n]]
+    print(f"among loops ({seconds:.0f} s, {restarts:.0f} restarts) these changed: {wrong}")
+    print(f"the loops' cases (-3 is a timeout, -1 three 504s): {dict(looping)}")
+    return right != len(pairs) or scores != exact or bool(wrong)
 
 
 if __name__ == "__main__":

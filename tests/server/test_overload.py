@@ -90,8 +90,14 @@ import resource; print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20)"""
 
 
 @pytest.mark.parametrize("path", ["/run_code", "/run_jupyter", "/judge", "/mcp"])
-def test_a_body_of_too_many_items_is_refused_unparsed(server, path):
-    status, text = post(server, b'{"extra":[' + b"[]," * 1_000_000 + b"[]]}", path)
+@pytest.mark.parametrize(
+    ("item", "count", "encoding"),
+    [("[]", 500_000, "utf-8"), ("[]", 500_000, "utf-16"), ("7" * 4000, 1020, "utf-8")],
+    ids=["lists", "UTF-16", "digits"],
+)
+def test_a_body_of_too_many_items_is_refused_unparsed(server, path, item, count, encoding):
+    body = '{"\\"":[' + ",".join([item] * count) + "]}"
+    status, text = post(server, body.encode(encoding), path)
     assert status == 501 or (status in (413, 422) and "too many items" in text)
 
 

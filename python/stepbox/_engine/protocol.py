@@ -105,10 +105,6 @@ class Lease(Engine, Protocol):
     def is_live(self) -> bool:
         """False if the worker is new, and `take_up` is yet to fill it."""
 
-    @property
-    def keeps_pause_as_bytes(self) -> bool:
-        """Whether a store or another process may need the paused step."""
-
     def take_up(self, checkpoints: list[int]) -> messages.History | None:
         """After the tools and variables. Frees all other checkpoints. None is to attach again."""
 

@@ -211,11 +211,14 @@ class AsyncSession:
 
     async def close(self) -> None:
         """End the session's processes, and remove its workspace if that is private."""
+        await asyncio.shield(_awaitable(self._begin_closing()))
+
+    def _begin_closing(self) -> Future[None]:
         self._closed = True
         # The session's own thread may be running a step. This one is no daemon, so it finishes.
         closing: Future[None] = Future()
         threading.Thread(None, _fulfil, "stepbox-close", [closing, self._close]).start()
-        await asyncio.shield(_awaitable(closing))
+        return closing
 
     @property
     def workspace(self) -> Path:
@@ -231,10 +234,14 @@ class AsyncSession:
         return self.__aenter__().__await__()
 
     async def __aenter__(self) -> AsyncSession:
+        opening = _awaitable(self._opening)
+        opening.add_done_callback(lambda _: opening.cancelled() or opening.exception())
         try:
-            await asyncio.shield(_awaitable(self._opening))
+            await asyncio.shield(opening)
         except BaseException:
-            await self.close()
+            closing = self._begin_closing()
+            if self._opening.done():  # Otherwise it may wait for a name for long.
+                await asyncio.shield(_awaitable(closing))
             raise
         return self
 

@@ -151,12 +151,14 @@ class Pool:
         `options` are those of `session`, and its tools and callbacks are this caller's. `close`
         lets go of it. If another caller holds it for `wait` seconds, this raises UnavailableError.
         """
+        from functools import partial
+
         from stepbox._host.named.attached import attach
         from stepbox._host.named.store import key_of_name
 
         key, names, wait = key_of_name(name), names_of(self), require_wait(wait)
         self._session_policy(options.get("policy"))
-        return attach(lambda given: names.attach(key, self.session, given, wait), options)
+        return attach(partial(names.attach, key, self.session), options, wait)
 
     def async_attach(self, name: str, *, wait: float = WAIT, **options: Any) -> AsyncSession:
         """The same as an `AsyncSession`."""

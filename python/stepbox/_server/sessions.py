@@ -29,7 +29,7 @@ _ENTRY_SIZE = 4096
 # Each session that joins a workspace may grow it by Limits.disk again.
 _MOST_GUESTS = 32
 # Seconds that one call may wait for a name. The client then calls again.
-_LONGEST_WAIT = 5.0
+_LONGEST_WAIT = 60.0
 
 
 def _bounded(wait: float) -> float:

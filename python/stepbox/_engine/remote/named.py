@@ -24,8 +24,6 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 
 
 class RemoteLease(RemoteEngine):
-    keeps_pause_as_bytes = True
-
     def __init__(self, names: RemoteNames, key: str, options: dict[str, Any], wait: float) -> None:
         self._names, self._key, self.pool = names, key, names.pool
         self.kept: Any = None

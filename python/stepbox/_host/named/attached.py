@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -16,14 +17,14 @@ from stepbox._host.output import Listeners
 from stepbox._host.pausing import storing
 from stepbox._host.session import NOTEBOOK, Session
 from stepbox._host.turns import Turn
-from stepbox._model.errors import SandboxError
+from stepbox._model.errors import SandboxError, SessionLostError, UnavailableError
 from stepbox._model.limits import Limits
 from stepbox._model.policy import absolute_path
 from stepbox._model.result import Result, StepError
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import History
-    from stepbox._engine.protocol import Lease
+    from stepbox._engine.protocol import Engine, Lease
     from stepbox._host.checkpoints import Checkpoint
     from stepbox._host.pausing.paused_step import PausedStep
     from stepbox._host.values.converter import HostConverter
@@ -39,7 +40,6 @@ class _Kept:
     converter: HostConverter
     checkpoints: HeldCheckpoints
     tools: dict[str, Callable[..., Any]]
-    variables: set[str]
     paused: PausedStep | None
     paused_bytes: bytes | None
     steps: int
@@ -50,15 +50,14 @@ class _Kept:
 
 
 class _Attachment:
-    """Apart from its session, so that it can let go once that is garbage."""
+    """The caller's driver, from taking a session up to letting go of it."""
 
     def __init__(self, lease: Lease, limits: Limits, listeners: Listeners) -> None:
-        self._lease, self._kept = lease, lease.kept
+        self._lease, self._kept, lease.kept = lease, lease.kept, None
         converter = None if self._kept is None else self._kept.converter
         self.driver = Driver(lease.pool, lease, limits, listeners, converter)
         self.driver.policy = lease.policy
         self.loss, self.is_open = "", True
-        self._variables: set[str] = set()
         # The paused step as the lease has it. None if that is not known.
         self._sent: bytes | None = b""
         self._closing = _thread.allocate_lock()
@@ -67,11 +66,7 @@ class _Attachment:
         """False if the session has to be attached again."""
         driver, kept, lease = self.driver, self._kept, self._lease
         if kept is not None:
-            driver.id, driver.checkpoints, self._variables = (
-                kept.id,
-                kept.checkpoints,
-                kept.variables,
-            )
+            driver.id, driver.checkpoints = kept.id, kept.checkpoints
             driver.checkpoints.engine = lease
             driver.toolbox.replace(kept.tools)
         is_strange = kept is None and lease.is_live
@@ -93,7 +88,7 @@ class _Attachment:
 
     def _give(self, variables: dict[str, Any]) -> None:
         """As in a load, the session's own variable wins over the caller's."""
-        driver, names = self.driver, [name for name in variables if name not in self._variables]
+        driver, names = self.driver, [*variables]
         if "final_answer" in names:
             raise ValueError("final_answer cannot be a variable: it is how a step ends")
         if names and self._lease.is_live:
@@ -104,7 +99,6 @@ class _Attachment:
             names = [name for name in names if type(missing) is list and name in missing]
         if names:
             driver.set_variables({name: variables[name] for name in names})
-        self._variables |= variables.keys()
 
     def _take_paused(self, history: History) -> None:
         driver, kept = self.driver, self._kept
@@ -125,8 +119,6 @@ class _Attachment:
     def send_paused(self) -> None:
         """Hold the turn."""
         driver = self.driver
-        if not self._lease.keeps_pause_as_bytes:
-            return
         with suppress(SandboxError):  # The server then doubts the step that it has.
             try:
                 data = b"" if driver.paused is None else storing.store(driver.paused, driver)[0]
@@ -137,7 +129,7 @@ class _Attachment:
                 with suppress(ValueError):  # The lease has ended.
                     self._lease.keep_paused(None)
                     self._sent = b""
-                    logger.warning("stepbox: a paused step could not be saved: %r", str(fault))
+                    logger.warning("stepbox: a paused step cannot be stored: %r", str(fault))
 
     def close(self, is_whole: bool = True) -> None:
         """`is_whole` is false if the session has not been taken up."""
@@ -160,18 +152,15 @@ class _Attachment:
                 if is_whole or self._kept is not None:
                     held, driver.checkpoints = driver.checkpoints, HeldCheckpoints(self._lease)
                     converter, tools = driver.converter.fork(), driver.toolbox.tools
-                    self._lease.kept = _Kept(
-                        driver.id, converter, held, tools, self._variables, paused, sent, steps
-                    )
+                    self._lease.kept = _Kept(driver.id, converter, held, tools, paused, sent, steps)
             finally:
                 driver.close()
 
 
-def _close_later(attachment: _Attachment) -> None:
+def _close_later(lease: Engine) -> None:
     """The collector may run on a thread that holds a lock which closing needs."""
-    if attachment.is_open:
-        with suppress(RuntimeError):
-            _thread.start_new_thread(attachment.close, ())
+    with suppress(RuntimeError):
+        _thread.start_new_thread(lease.close, ())
 
 
 class AttachedSession(Session):
@@ -180,7 +169,9 @@ class AttachedSession(Session):
     def __init__(self, attachment: _Attachment, stores_pause_at_once: bool) -> None:
         self._attachment, self._driver = attachment, attachment.driver
         self._stores_pause_at_once = stores_pause_at_once
-        weakref.finalize(self, _close_later, attachment).atexit = False
+        # Only the lease, since a tool may refer to its own session.
+        self._finalizer = weakref.finalize(self, _close_later, self._driver.engine)
+        self._finalizer.atexit = False
 
     def run(
         self, code: str, *, limits: Limits | None = None, stdin: str | bytes | None = None
@@ -206,6 +197,7 @@ class AttachedSession(Session):
 
     def close(self) -> None:
         """Let go of the session, which stays. A step that is running is cancelled."""
+        self._finalizer.detach()
         self._attachment.close()
 
     @contextmanager
@@ -226,12 +218,13 @@ def loss_of(session: Session) -> str:
 
 
 def attach(
-    hold: Callable[[dict[str, Any]], Lease],
+    hold: Callable[[dict[str, Any], float], Lease],
     options: dict[str, Any],
+    wait: float,
     *,
     stores_pause_at_once: bool = True,
 ) -> Session:
-    """`hold` takes the options that the worker is made with, as far as they were given."""
+    """`hold` takes the worker's options, as far as they were given, and what is left of `wait`."""
     check_option_names(options)
     options = check_options(**options)
     given = {n: options[n] for n in ("limits", *FIXED_OPTIONS) if options.get(n) is not None}
@@ -239,13 +232,18 @@ def attach(
     if "workspace" in given:
         given["workspace"] = absolute_path("workspace", given["workspace"])
     listeners = Listeners(options.get("on_output"), options.get("on_display"))
+    deadline = time.monotonic() + wait
     while True:
-        attachment = _Attachment(hold(given), given.get("limits") or Limits(), listeners)
+        lease = hold(given, max(deadline - time.monotonic(), 0.0))
+        attachment = _Attachment(lease, given.get("limits") or Limits(), listeners)
         attachment.driver.dialect = NOTEBOOK if options.get("notebook") else None
         try:
             if attachment.take_up(options["tools"] or {}, options["variables"] or {}):
                 return AttachedSession(attachment, stores_pause_at_once)
-        except BaseException:
+        except BaseException as fault:
             attachment.close(is_whole=False)
-            raise
+            if not isinstance(fault, SessionLostError):
+                raise
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"the session could not be attached: {fault}") from None
         attachment.close(is_whole=False)

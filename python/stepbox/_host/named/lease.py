@@ -29,18 +29,17 @@ def _is_change(request: Request) -> bool:
 class LocalLease:
     """The `Lease` of _engine/protocol.py. Once it has ended, nothing gets through it."""
 
-    def __init__(
-        self, named: NamedSession, caller: str, has_store: bool, on_end: Callable[[], None]
-    ) -> None:
+    def __init__(self, named: NamedSession, caller: str, on_end: Callable[[], None]) -> None:
         self.named, self._on_end = named, on_end
         self._driver, self._engine = named.driver, named.driver.engine
         self.pool, self.policy, self.is_live = self._driver.pool, self._driver.policy, named.is_live
         self.was_last_caller, named.caller = named.is_live and named.caller == caller, caller
         self.kept: Any = named.kept if self.was_last_caller else None
-        self.keeps_pause_as_bytes = has_store
+        named.kept = None
         # Held within each call that takes the engine's turn, and within each that writes a file.
-        self._driving, self._writing = threading.Lock(), threading.Lock()
-        self._lock = threading.Lock()
+        # They are reentrant for a signal's handler that closes the pool.
+        self._driving, self._writing = threading.RLock(), threading.RLock()
+        self._lock = threading.RLock()
         self._refusal: tuple[type[Exception], str] | None = None
         # Each caller numbers its requests from 1: its latest number, and the engine's for that.
         self._numbers, self._cancelled = (0, 0), 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,17 +37,17 @@ class NameLock:
         self._path = path
         self._descriptor: int | None = None
 
-    def acquire(self, deadline: float | None) -> bool:
-        """With no deadline, it neither waits nor asks."""
+    def acquire(self, may_wait: Callable[[], bool] | None) -> bool:
+        """With None, it neither waits nor asks."""
         while self._descriptor is None:
             descriptor = os.open(self._path, _FLAGS, 0o600)
             try:
                 if _try_lock(descriptor):
                     self._keep_if_current(descriptor)
                     continue
-                if deadline is None:
+                if may_wait is None:
                     return False
-                is_waiting = time.monotonic() < deadline
+                is_waiting = may_wait()
                 os.ftruncate(descriptor, is_waiting)
                 if not is_waiting:
                     return False

@@ -14,12 +14,14 @@ from stepbox._host.named.store import Slot
 from stepbox._host.saving.load import load_into
 from stepbox._host.session import Session, driver_of
 from stepbox._model.errors import SandboxError, SessionLostError
+from stepbox._model.limits import Limits, overlay
 from stepbox._model.saving import DamagedFileError
 
 logger = logging.getLogger("stepbox.named")
 
 # These cannot change under a running worker.
 FIXED_OPTIONS = ("policy", "rollback", "workspace")
+_SIZES = ("memory", "disk", "value_size")
 # The fate that a model need not hear of.
 DELETED = "was deleted"
 _OUTDATED = (
@@ -72,6 +74,16 @@ class NamedSession:
         given = (name for name in FIXED_OPTIONS if name in options)
         return next((name for name in given if options[name] != self._options[name]), None)
 
+    def make_room_for(self, limits: Limits) -> None:
+        """It is saved under the most that any caller has allowed it to hold."""
+        sizes = {
+            name: [getattr(each, name) for each in (limits, self.driver.limits)] for name in _SIZES
+        }
+        most: dict[str, Any] = {
+            name: None if None in both else max(both) for name, both in sizes.items()
+        }
+        self.driver.limits = overlay(limits, Limits(**most))
+
     def is_lost(self) -> bool:
         try:
             if not self.driver.pool.is_local:
@@ -86,7 +98,8 @@ class NamedSession:
         if not self.is_live:
             with store_faults():
                 if slot is None or not slot.path.exists():
-                    self._start_anew(was_known if slot is None else slot.is_marked())
+                    was_lost = was_known and self.fate != DELETED
+                    self._start_anew(was_lost if slot is None else slot.is_marked())
                 elif not self._load(slot):
                     return None
             self.is_live, self.fate = True, None
@@ -96,9 +109,10 @@ class NamedSession:
         return History(driver.steps, driver.paused_bytes, self.is_pause_doubtful, unheard, loss)
 
     def _start_anew(self, had_session: bool) -> None:
-        if self.fate == DELETED or (self.fate is None and not had_session):
+        known_fate = None if self.fate == DELETED else self.fate
+        if known_fate is None and not had_session:
             return
-        fate = self.fate or "has expired, or was lost before it could be saved"
+        fate = known_fate or "has expired, or was lost before it could be saved"
         logger.warning("stepbox: a conversation went on after its session %s.", fate)
         self.loss = _GONE.format(fate)
         self.driver.engine.continue_from(0, {}, [self.loss])
@@ -139,7 +153,9 @@ class NamedSession:
         if self.slot is None or self.session is None or not self.has_changed:
             return
         try:
-            self.session.save(self.slot.path)
+            report = self.session.save(self.slot.path)
+            if lost := [*report.lost, *report.lost_files]:
+                logger.warning("stepbox: a named session was saved without %.1000r", lost)
             if not (self.is_pause_doubtful or self.is_pause_missing):
                 self.slot.unmark()
             self.has_changed = False

@@ -21,11 +21,16 @@ from stepbox._host.named.store import Slot, Store
 from stepbox._host.session import Session
 from stepbox._host.threads import DaemonThreads
 from stepbox._model.errors import SandboxError, SessionLostError, UnavailableError
+from stepbox._model.limits import Limits
 
 # How many lost sessions are remembered, so that their models can be told.
 _REMEMBERED = 10_000
 # Seconds between looks for another process that waits for a name, and for expired files.
 _LOOK_PERIOD, _EXPIRY_PERIOD = 0.1, 60.0
+# How many are saved at once. They are live beyond the bound meanwhile.
+_SAVERS = 4
+# Seconds in which another process hands over a name that nobody holds.
+_HANDOVER = 0.5
 _LOST_WITH_SERVER = "was lost with its server"
 
 
@@ -34,6 +39,8 @@ class _Entry:
         self.key, self.named = key, named
         self.is_taken, self.is_ending = True, False
         self.lease: LocalLease | None = None
+        # The thread that is about to give it a lease.
+        self.taker: int | None = None
 
 
 class Registry:
@@ -47,12 +54,12 @@ class Registry:
         self._store, self._most = store, most
         self.has_store = store is not None
         self._idle_timeout = math.inf if idle_timeout is None else idle_timeout
-        self._changed = threading.Condition(threading.Lock())
+        self._changed = threading.Condition()
         self._entries: dict[str, _Entry] = {}
         self._lines: dict[str, list[object]] = {}
         self._fates: OrderedDict[str, str] = OrderedDict()
         self._refusal: tuple[type[Exception], str] | None = None
-        self._closers = DaemonThreads("stepbox-saver", most=4, idle_seconds=1)
+        self._closers = DaemonThreads("stepbox-saver", most=_SAVERS, idle_seconds=1)
         self._is_sweeping = self._saves_at_exit = False
         self._pid = os.getpid()
         self._expired_at = -math.inf
@@ -82,9 +89,9 @@ class Registry:
                 break
             self._put_away(entry, fate)
         named = entry.named
-        lease = LocalLease(named, caller, self.has_store, partial(self._release, entry))
+        lease = LocalLease(named, caller, partial(self._release, entry))
         with self._changed:
-            entry.lease, refusal = lease, self._refusal
+            entry.lease, entry.taker, refusal = lease, None, self._refusal
             self._changed.notify_all()
         if refusal is not None:
             lease.close()
@@ -102,7 +109,7 @@ class Registry:
         if named.session is None:
             if named.slot is not None and self._store is not None:
                 with store_faults():
-                    _lock(named.slot, deadline)
+                    self._lock(named.slot, deadline)
                     if not named.slot.exists():
                         self._store.admit_name()
             named.open(make, options)
@@ -115,10 +122,18 @@ class Registry:
                     f"the session is live with another {other}. Attach it with the same, or "
                     "delete it first."
                 )
+            named.save()
+            if named.has_changed:
+                raise SandboxError(f"the session could not be saved, so it keeps its {other}")
             return f"was given another {other}"
-        elif "limits" in options:
-            named.driver.limits = options["limits"]
+        else:
+            named.make_room_for(options.get("limits") or Limits())
         return None
+
+    def _lock(self, slot: Slot, deadline: float) -> None:
+        deadline = max(deadline, time.monotonic() + _HANDOVER)
+        if not slot.lock.acquire(lambda: time.monotonic() < deadline and not self._refusal):
+            raise UnavailableError("another process holds the session. Try again later.")
 
     def _save_at_exit(self) -> None:
         """Once there is a session, so that this comes before what its pool does at exit."""
@@ -139,7 +154,7 @@ class Registry:
         try:
             if (slot := entry.named.slot) is not None and self._store is not None:
                 with store_faults():
-                    _lock(slot, deadline)
+                    self._lock(slot, deadline)
                     slot.remove()
                 self._store.note_change_of_size()
         except BaseException:
@@ -151,15 +166,18 @@ class Registry:
 
     def rename(self, key: str, new_key: str, wait: float) -> None:
         """Replaces any session of the new name, and saves this one under it."""
-        self.delete(new_key, wait)
         deadline = time.monotonic() + wait
         old = self._take(key, deadline, is_stored=True, is_for_removal=True)
         new = None
         try:
+            # A client whose reply was lost asks again.
+            if not old.named.is_live and not (old.named.slot and old.named.slot.exists()):
+                return
+            self.delete(new_key, wait)
             new = self._take(new_key, deadline, is_stored=True, is_for_removal=True)
             with store_faults():
                 for slot in filter(None, (old.named.slot, new.named.slot)):
-                    _lock(slot, deadline)
+                    self._lock(slot, deadline)
                 if new.named.slot is not None:
                     new.named.slot.take_over(old.named.slot)
             old.named.slot, new.named.slot = new.named.slot, old.named.slot
@@ -184,6 +202,7 @@ class Registry:
                 with self._changed:
                     step = self._try_to_take(key, is_stored, is_for_removal, line[0] is ticket)
                     if isinstance(step, _Entry):
+                        step.taker = threading.get_ident()
                         return step
                     if step is None:
                         self._wait(key, deadline)
@@ -214,21 +233,21 @@ class Registry:
                 entry.lease = None
                 return partial(lease.end, SessionLostError, "the session has been deleted")
             return None
-        if is_for_removal or len(self._entries) < self._most:
-            slot = self._store.slot(key) if self._store is not None and is_stored else None
-            entry = self._entries[key] = _Entry(key, NamedSession(slot, self._fates.pop(key, None)))
-            self._start_sweeping()
-            return entry
-        if idle := [each for each in self._entries.values() if not each.is_taken]:
+        staying = [each for each in self._entries.values() if not each.is_ending]
+        if not is_for_removal and len(staying) >= self._most:
+            if not (idle := [each for each in staying if not each.is_taken]):
+                raise UnavailableError(
+                    f"all sessions are busy (the limit is {self._most}). Try again shortly."
+                )
+            if len(self._entries) - len(staying) >= _SAVERS:
+                return None
             oldest = min(idle, key=lambda each: each.named.last_used)
-            oldest.is_taken = oldest.is_ending = True
             fate = f"was closed to make room for another (the limit is {self._most})"
-            return partial(self._put_away, oldest, fate)
-        if not any(each.is_ending for each in self._entries.values()):
-            raise UnavailableError(
-                f"all sessions are busy (the limit is {self._most}). Try again shortly."
-            )
-        return None
+            self._put_away_later(oldest, fate)
+        slot = self._store.slot(key) if self._store is not None and is_stored else None
+        entry = self._entries[key] = _Entry(key, NamedSession(slot, self._fates.pop(key, None)))
+        self._start_sweeping()
+        return entry
 
     def _wait(self, key: str, deadline: float) -> None:
         """A save has bounds of its own, and is waited for."""
@@ -243,9 +262,11 @@ class Registry:
         named = entry.named
         if not named.is_live:
             return self._remove(entry)
+        if named.slot is not None:
+            named.slot.note_use()
         is_wanted = named.slot is not None and named.slot.lock.is_wanted()
         with self._changed:
-            entry.lease = None
+            entry.lease = entry.taker = None
             entry.is_taken = entry.is_ending = is_wanted or named.is_leaving_server
             self._changed.notify_all()
         if named.is_leaving_server or is_wanted:
@@ -259,7 +280,6 @@ class Registry:
                 named.fate = fate if named.has_changed or named.loss else None
             else:
                 named.save()
-                named.slot.note_use()
         finally:
             self._remove(entry)
 
@@ -284,24 +304,32 @@ class Registry:
                 self._changed.notify_all()
 
     def put_away_all(self) -> None:
-        """Ends the holders' turns, with any steps. It starts no thread, so it works at exit."""
+        """Ends the holders' turns, with any steps. It works at exit, and in a signal's handler."""
         if os.getpid() != self._pid:
             return
         with self._changed:
             waiting = list(self._entries.values())
         for lease in [each.lease for each in waiting]:
             if lease is not None:
-                lease.close()
+                self._end(lease)
+        with self._changed:
+            for entry in [each for each in self._entries.values() if not each.is_taken]:
+                self._put_away_later(entry, "was closed")
         for entry in waiting:
             while action := self._next_to_end(entry):
                 action()
 
+    def _end(self, lease: LocalLease) -> None:
+        if self._refusal is not None and self._refusal[0] is UnavailableError:
+            lease.end(SessionLostError, "the server has stopped. Attach the session again.")
+        lease.close()
+
     def _next_to_end(self, entry: _Entry) -> Callable[[], None] | None:
         with self._changed:
-            while self._entries.get(entry.key) is entry:
+            while self._entries.get(entry.key) is entry and entry.taker != threading.get_ident():
                 if (lease := entry.lease) is not None:
                     entry.lease = None
-                    return lease.close
+                    return partial(self._end, lease)
                 if not entry.is_taken:
                     entry.is_taken = entry.is_ending = True
                     return partial(self._put_away, entry, "was closed")
@@ -342,17 +370,17 @@ class Registry:
                 if not self._entries and not (store and store.expiry and not self._refusal):
                     self._is_sweeping = False
                     return
+                fate = f"expired after {self._idle_timeout:g} s without a call"
                 now, sleep = time.monotonic(), _LOOK_PERIOD if store else 3600.0
                 for entry in [each for each in self._entries.values() if not each.is_taken]:
                     left = entry.named.last_used + self._idle_timeout - now
                     if left <= 0 or entry in wanted:
-                        self._put_away_later(entry)
+                        self._put_away_later(entry, fate)
                     else:
                         sleep = min(sleep, left)
                 self._changed.wait(sleep)
 
-    def _put_away_later(self, entry: _Entry) -> None:
-        fate = f"expired after {self._idle_timeout:g} s without a call"
+    def _put_away_later(self, entry: _Entry, fate: str) -> None:
         with suppress(RuntimeError):  # No thread can start, as at exit.
             self._closers.submit(partial(self._put_away, entry, fate))
             entry.is_taken = entry.is_ending = True
@@ -364,11 +392,6 @@ class Registry:
                 store.expire()
             except OSError as fault:
                 logger.warning("stepbox: old sessions could not be removed: %r", str(fault))
-
-
-def _lock(slot: Slot, deadline: float) -> None:
-    if not slot.lock.acquire(deadline):
-        raise UnavailableError("another process holds the session. Try again later.")
 
 
 def _put_away_at_exit(reference: weakref.ref[Registry]) -> None:

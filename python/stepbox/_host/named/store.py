@@ -21,6 +21,7 @@ LONGEST_NAME = 1024
 _LEAST_SIZE = 64 << 10
 # Seconds for which the folder's size is not measured again.
 _SIZE_LASTS = 5.0
+_MARKER_LASTS = 90 * 86400.0
 _KEY = re.compile("[0-9a-f]{64}")
 
 
@@ -86,17 +87,17 @@ class Slot:
             other.remove()
 
     def note_use(self) -> None:
-        with suppress(OSError):
-            os.utime(self.path)
+        for path in self.path, self._marker:
+            with suppress(OSError):
+                os.utime(path)
 
-    def expire(self, before: float) -> None:
-        """A session leaves a marker, which expires in its turn."""
-        if max(map(_modified, (self.path, self._marker))) >= before:
-            return
-        if self.path.exists():
+    def expire(self, expiry: float) -> None:
+        """A session leaves a marker, so that its model can be told."""
+        age = time.time() - max(map(_modified, (self.path, self._marker)))
+        if age > expiry and self.path.exists():
             self._marker.touch(0o600)
             self.path.unlink()
-        else:
+        elif age > max(expiry, _MARKER_LASTS):
             self.remove()
 
     def remove(self) -> None:
@@ -146,7 +147,7 @@ class Store:
         with self._measuring:
             if time.monotonic() > self._measured_at + _SIZE_LASTS:
                 sizes: dict[str, int] = {}
-                for key, status in self._files():
+                for key, _, status in self._files():
                     sizes[key] = sizes.get(key, 0) + status.st_size
                 self._size = sum(max(size, _LEAST_SIZE) for size in sizes.values())
                 self._size -= _LEAST_SIZE  # This name's own lock is among the files.
@@ -162,20 +163,25 @@ class Store:
         self._measured_at = -math.inf
 
     def expire(self) -> None:
-        before = time.time() - (self.expiry or math.inf)
-        for key in {key for key, status in self._files() if status.st_mtime < before}:
+        expiry, now = self.expiry or math.inf, time.time()
+        lives = {"session": expiry, "lock": expiry}
+        for key in {
+            key
+            for key, kind, status in self._files()
+            if now - status.st_mtime > lives.get(kind, max(expiry, _MARKER_LASTS))
+        }:
             slot = self.slot(key)
             if slot.lock.acquire(None):
                 try:
-                    slot.expire(before)
+                    slot.expire(expiry)
                 finally:
                     slot.lock.release()
                 self.note_change_of_size()
 
-    def _files(self) -> Iterator[tuple[str, os.stat_result]]:
+    def _files(self) -> Iterator[tuple[str, str, os.stat_result]]:
         with os.scandir(self._folder) as entries:
             for entry in entries:
                 key, _, kind = entry.name.partition(".")
                 if kind in ("session", "changed", "lock", "unloadable") and _KEY.fullmatch(key):
                     with suppress(FileNotFoundError):
-                        yield key, entry.stat(follow_symlinks=False)
+                        yield key, kind, entry.stat(follow_symlinks=False)

@@ -205,10 +205,15 @@ class Conversations:
 
     def _attach(self, conversation: Conversation, tools: NamedTools | None = None) -> Session:
         factory = self.factory
-        hold = partial(self._names.attach, conversation.name, factory.make)
         conversation.session = attach(
-            lambda given: hold(given, WAIT, is_stored=conversation.is_stored),
+            partial(
+                self._names.attach,
+                conversation.name,
+                factory.make,
+                is_stored=conversation.is_stored,
+            ),
             {**factory.options, "tools": {**factory.tools, **(tools or {})}},
+            WAIT,
             # The framework first adds to the paused step, and the session is let go just after.
             stores_pause_at_once=False,
         )
