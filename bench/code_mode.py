@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 
 import stepbox
 from bench.engines import Field
@@ -46,16 +47,19 @@ def code_mode(field: Field) -> Iterator[Row]:
 
     with (
         start_blocking_portal() as portal,
-        portal.wrap_async_context_manager(Client(StdioServerParameters(**entry))) as client,
         Servers({"mcpServers": {"numbers": entry}}) as servers,
         stepbox.Session(tools=servers) as session,
     ):
-        trials = {
-            "stepbox": lambda: float(session.run(CODE).value),
-            "CPython": lambda: portal.call(directly, client),
-        }
-        yield Row(
-            "A call of an MCP server's tool (CPython: the SDK's client)",
-            compare(trials, 6),
-            [Target(1.2, "CPython")],
-        )
+        # By default the SDK checks each result against its schema, which stepbox does not.
+        for checks, peer, targets in (
+            (True, "the SDK's client", [Target(1.2, "CPython")]),
+            (False, "the same, with no check of results", []),
+        ):
+            direct = Client(StdioServerParameters(**entry), validate_tool_results=checks)
+            with portal.wrap_async_context_manager(direct) as client:
+                trials = {
+                    "stepbox": lambda: float(session.run(CODE).value),
+                    "CPython": partial(portal.call, directly, client),
+                }
+                name = f"A call of an MCP server's tool (CPython: {peer})"
+                yield Row(name, compare(trials, 6), targets)

@@ -189,7 +189,7 @@ def test_only_what_a_schema_marks_as_wrapped_is_unwrapped(tmp_path):
         )
         assert "-> int:" in session.run("help(a.marked)").stdout
         wrong = "a.bare(answer={'content': [], 'structuredContent': {'result': 'one'}})"
-        assert "Invalid structured content" in failure(session, wrong)
+        assert value(session, wrong) == {"result": "one"}
         text = "a.marked(answer={'isError': True, 'content': []})"
         assert failure(session, text).endswith("its server gave no reason")
 

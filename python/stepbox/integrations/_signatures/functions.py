@@ -157,13 +157,16 @@ class _Binder:
         if schema.is_open:
             parameters.append(Parameter(self._rest, Parameter.VAR_KEYWORD))
         self.signature = inspect.Signature(parameters, return_annotation=schema.returns)
+        self._needed = {shown for shown, each in self.arguments.items() if not each.is_optional}
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         keywords = {self._aliases.get(key, key): value for key, value in kwargs.items()}
         try:
             if len(keywords) < len(kwargs):
                 raise TypeError("an argument was given twice, under two names")
-            bound = self.signature.bind(*args, **keywords).arguments
+            # The usual call needs none of the work of `bind`.
+            is_plain = not args and self._needed <= keywords.keys() <= self.arguments.keys()
+            bound = keywords if is_plain else self.signature.bind(*args, **keywords).arguments
         except TypeError as mistake:
             raise TypeError(f"{self._name}({', '.join(self.arguments)}): {mistake}") from None
         sent = {}

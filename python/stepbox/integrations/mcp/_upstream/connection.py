@@ -91,6 +91,8 @@ class Connection:
             client_info=types.Implementation(name="stepbox", version=stepbox.__version__),
             message_handler=self._on_message,
             cache=None,
+            # The check of a large result would stall every server's calls for seconds.
+            validate_tool_results=False,
         )
         async with self.client, anyio.create_task_group() as tasks:
             offer = self.client.server_capabilities.tools

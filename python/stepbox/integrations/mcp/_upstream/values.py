@@ -21,8 +21,7 @@ WRAPPED = "x-fastmcp-wrap-result"
 def as_json(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """What the SDK could not write would end a connection that all sessions share."""
     try:
-        text = json.dumps(arguments, default=_plain, allow_nan=False, ensure_ascii=False)
-        plain: dict[str, Any] = from_json(text.encode())
+        plain: dict[str, Any] = from_json(_ENCODER.encode(arguments).encode())
     except (TypeError, ValueError, RecursionError) as fault:
         raise TypeError(f"{name} takes only what JSON can hold: {fault}") from None
     return plain
@@ -43,6 +42,9 @@ def _plain(value: Any) -> object:
     raise TypeError(f"it got a value of type {type(value).__name__}{advice}")
 
 
+_ENCODER = json.JSONEncoder(default=_plain, allow_nan=False, ensure_ascii=False)
+
+
 def value_of(name: str, result: types.CallToolResult, is_wrapped: bool) -> Any:
     parts = [_part(block) for block in result.content]
     files = [part for part in parts if isinstance(part, File)]
@@ -52,7 +54,7 @@ def value_of(name: str, result: types.CallToolResult, is_wrapped: bool) -> Any:
         raise RuntimeError(f"{name} failed: {text or data or 'its server gave no reason'}")
     if data is None:
         return _combined(parts)
-    if is_wrapped:
+    if is_wrapped and isinstance(data, dict) and "result" in data:
         data = data["result"]
     if not files:
         return data
