@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import cbor2
@@ -232,6 +233,7 @@ def test_what_waited_for_a_killed_client_is_freed(open_server):
             for number in range(2, 6):
                 socket.send(cbor2.dumps(["call", number, "read_file", [b"f"]]))
             sizes.append(resident())
+            time.sleep(0.3)  # For the replies to be made.
         assert eventually(lambda: open_server.metric("stepbox_sessions") == 0)
     assert eventually(lambda: resident() - sizes[0] < 100 << 20)
 

@@ -1,6 +1,7 @@
 """stepbox serve"""
 
 import argparse
+import ctypes
 import logging
 import os
 import signal
@@ -24,6 +25,7 @@ from stepbox._cli.terminal import Exit, write
 # As a ceiling, the default that suits a model would cut the output that a judge compares.
 _OUTPUT_CEILING = 64 << 20
 _UNREAD_MILLISECONDS = 60_000
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _EXTRA = ("starlette", "uvicorn", "websockets", "pydantic", "prometheus_client")
 
 
@@ -120,6 +122,13 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+def _give_back_large_blocks() -> None:
+    """glibc would raise both thresholds with use, and then keep up to 64 MiB in each arena."""
+    if (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)) is not None:
+        mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 8 << 20)
+
+
 def main(arguments: argparse.Namespace) -> int:
     if sys.platform != "linux":
         raise ValueError("a server needs Linux. From here, use one with stepbox.connect(url).")
@@ -145,6 +154,7 @@ def main(arguments: argparse.Namespace) -> int:
     for name in ("stepbox.named", "stepbox.servers"):
         logging.getLogger(name).setLevel(logging.WARNING)
     log.setLevel(logging.INFO if arguments.verbose else logging.WARNING)
+    _give_back_large_blocks()
     jobs = arguments.jobs or 4 * len(os.sched_getaffinity(0))
     settings = Settings(
         token, is_local, arguments.max_sessions, arguments.max_request, jobs, arguments.idle_timeout
