@@ -131,3 +131,19 @@ def test_a_kept_alive_connection_starts_no_program_in_a_drain():
         kept.request("POST", "/run_code", json.dumps({"code": "1", "language": "python"}))
         reply = kept.getresponse()
         assert (reply.status, reply.getheader("connection")) == (504, "close")
+
+
+def test_a_smolagents_executor_goes_on_after_a_restart():
+    from stepbox.integrations.smolagents import StepboxExecutor
+
+    with Server("--jobs=1") as server, stepbox.connect(server.url) as pool:
+        executor = StepboxExecutor([], pool=pool)
+        executor.send_tools({}), executor.send_variables({"given": 2})
+        executor("x = 1")
+        server.process.kill(), server.process.wait()
+        with pytest.raises(UnavailableError):
+            executor("given")
+        with Server("--jobs=1", "--port", server.port):
+            reply = executor("given")
+            assert reply.output == 2 and "new session" in reply.logs
+            executor.cleanup()

@@ -19,6 +19,7 @@ from stepbox._host.output import Listeners
 from stepbox._host.tools.toolbox import Toolbox
 from stepbox._host.turns import Turns
 from stepbox._host.values.converter import HostConverter
+from stepbox._model.errors import SandboxError, SessionLostError
 from stepbox._model.limits import Limits
 from stepbox._model.result import Error, Result, StepError, with_failure
 from stepbox._values.opaque import Opaque
@@ -208,6 +209,15 @@ class Driver:
         child.toolbox.replace(self.toolbox.tools)
         child.steps, child.dialect, child.policy = self.steps, self.dialect, self.policy
         return child
+
+    def is_lost(self) -> bool:
+        """Whether its connection is, which takes a round trip to learn. Any thread may ask."""
+        try:
+            if not self.pool.is_local:
+                self.engine.progress()
+        except (SandboxError, ValueError) as fault:
+            return isinstance(fault, SessionLostError)
+        return False
 
     def cancel(self) -> None:
         self.engine.cancel(self.next_request - 1)

@@ -126,6 +126,11 @@ def is_pending_in_doubt(session: Session) -> bool:
     return paused is not None and paused.pending_call.state != "paused"
 
 
+def is_lost(session: Session) -> bool:
+    """Whether its server has gone, or has ended it."""
+    return driver_of(session).is_lost()
+
+
 def steps_of(session: Session) -> int:
     return driver_of(session).steps
 

@@ -31,10 +31,11 @@ class RemoteLease(RemoteEngine):
         self.policy: Policy | None = options.get("policy", names.pool.policy)
         self.is_live: bool = self.opened["is_live"]
         earlier = names.exchange(key, self)
-        self._was_known = isinstance(earlier, RemoteLease) or bool(earlier)
         # A lease that is still there has lost its connection, and has left nothing yet.
-        is_usable = self.opened["was_last_caller"] and not isinstance(earlier, RemoteLease)
-        self.kept = earlier if is_usable else None
+        worker, kept = earlier if isinstance(earlier, tuple) else (None, None)
+        self._was_known = isinstance(earlier, RemoteLease) or bool(kept)
+        if self.opened["was_last_caller"] and worker == self.opened["worker"]:
+            self.kept = kept
 
     def take_up(self, checkpoints: list[int]) -> History | None:
         history: History | None = self._call("take_up", checkpoints, self._was_known)
@@ -57,7 +58,7 @@ class RemoteNames:
         self.pool, self.has_store = pool, pool.has_store
         self.caller = secrets.token_hex(16)
         self._lock = threading.Lock()
-        # By key: the lease that holds it, or what the last one has left.
+        # By key: the lease that holds it, or the last one's worker and what it has left.
         self._known: OrderedDict[str, object] = OrderedDict()
 
     def attach(
@@ -96,7 +97,7 @@ class RemoteNames:
     def leave(self, key: str, lease: RemoteLease, kept: object) -> None:
         with self._lock:
             if self._known.get(key) is lease:
-                self._known[key] = kept
+                self._known[key] = lease.opened["worker"], kept
                 if kept is None:
                     del self._known[key]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +14,7 @@ from stepbox._host.driver import Driver
 from stepbox._host.named.store import Slot
 from stepbox._host.saving.load import load_into
 from stepbox._host.session import Session, driver_of
-from stepbox._model.errors import SandboxError, SessionLostError
+from stepbox._model.errors import SandboxError
 from stepbox._model.limits import Limits, overlay
 from stepbox._model.saving import DamagedFileError
 
@@ -53,6 +54,7 @@ class NamedSession:
         self.is_live = self.has_changed = self.is_leaving_server = False
         # Whether the paused step may have gone on, and whether it could not be kept at all.
         self.is_pause_doubtful = self.is_pause_missing = False
+        self.id = os.urandom(8).hex()
         # The last caller, and what it has left for its next time.
         self.caller, self.kept = "", object()
         self.checkpoints: dict[int, tuple[int, tuple[int, list[str]]]] = {}
@@ -83,14 +85,6 @@ class NamedSession:
             name: None if None in both else max(both) for name, both in sizes.items()
         }
         self.driver.limits = overlay(limits, Limits(**most))
-
-    def is_lost(self) -> bool:
-        try:
-            if not self.driver.pool.is_local:
-                self.driver.engine.progress()
-        except SessionLostError:
-            return True
-        return False
 
     def history(self, was_known: bool) -> History | None:
         """Loads it, if it is not live. None if a damaged file has spoiled the worker."""

@@ -114,7 +114,7 @@ class Registry:
                         self._store.admit_name()
             named.open(make, options)
             self._save_at_exit()
-        elif named.is_lost():
+        elif named.driver.is_lost():
             return _LOST_WITH_SERVER
         elif other := named.other_option(options):
             if named.slot is None:

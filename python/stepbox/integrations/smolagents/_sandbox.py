@@ -26,6 +26,7 @@ from stepbox._host.extension import (
     cancellable,
     effective_policy,
     given_limits,
+    is_lost,
     is_waiting_for_caller,
     run_step,
 )
@@ -95,6 +96,9 @@ class Sandbox:
     def turn(self) -> Iterator[None]:
         with self._turns.lock(), Turn(self._turns):
             self._cancellation = Cancellation()
+            for each in filter(None, (self._home(), self)):
+                if (session := each._session) is not None and is_lost(session):
+                    each.close()
             try:
                 yield
             finally:
