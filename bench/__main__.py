@@ -26,6 +26,7 @@ from bench import (
     saving,
     server,
     sessions,
+    shell,
     steps,
     timing,
 )
@@ -50,6 +51,7 @@ GROUPS = {
         saving.saving_arrays,
         saving.saving_remotely,
         processes.processes,
+        shell.shell,
         network.network,
         steps.deadlines,
         steps.runaways,
