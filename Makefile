@@ -12,7 +12,7 @@ run: build
 # The two tiers. A part NAME is the target test-NAME.
 FIRST_TIER := cpp library package client-install python
 SECOND_TIER := slow remote asan tsan old-client sdist differential oldest-libraries heavy-libraries \
-	$(addprefix python,$(OTHER_PYTHONS)) soak
+	sandboxes $(addprefix python,$(OTHER_PYTHONS)) soak
 PARTS ?= $(FIRST_TIER) $(SECOND_TIER)
 
 # All that the first tier installs or compiles. With -j, these overlap.

@@ -25,6 +25,8 @@ MODULES = [
     ),
 ]
 NEED_PYTHON_3_11 = ("langchain", "mcp", "pydantic_ai", "ray")
+# tests/sandboxes checks these, where their frameworks are installed.
+APART = ["stepbox.integrations.deepagents", "stepbox.integrations.inspect_ai"]
 
 
 def indexed():
@@ -73,10 +75,14 @@ def test_the_index_has_every_public_module_and_no_other():
     assert sorted(indexed()) == sorted(MODULES)
 
 
-@pytest.mark.parametrize("name", MODULES)
-def test_the_index_agrees_with_a_modules_names_and_their_members(name):
-    if sys.version_info < (3, 11) and name.endswith(NEED_PYTHON_3_11):
-        not_applicable("this framework needs Python 3.11")
+def check_module(name):
     module = importlib.import_module(name)
     in_code = {public: members(getattr(module, public)) for public in module.__all__}
     assert indexed()[name] == in_code, f"{INDEX.name} needs the same change as the code"
+
+
+@pytest.mark.parametrize("name", [name for name in MODULES if name not in APART])
+def test_the_index_agrees_with_a_modules_names_and_their_members(name):
+    if sys.version_info < (3, 11) and name.endswith(NEED_PYTHON_3_11):
+        not_applicable("this framework needs Python 3.11")
+    check_module(name)

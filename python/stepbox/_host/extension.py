@@ -22,7 +22,7 @@ from stepbox._host.model_pictures import pictures_for_model as pictures_for_mode
 from stepbox._host.named.attached import attach as attach
 from stepbox._host.named.attached import loss_of as loss_of
 from stepbox._host.named.registry import Registry
-from stepbox._host.named.store import Store
+from stepbox._host.named.store import Store, key_of_name
 from stepbox._host.named.store import key_of as key_of
 from stepbox._host.options import check_option_names as check_option_names
 from stepbox._host.options import require_count as require_count
@@ -56,7 +56,7 @@ from stepbox._model.model_text import count_images as count_images
 from stepbox._model.model_text import with_displayed
 from stepbox._model.policy import Policy, require_policy
 from stepbox._model.policy import names as names
-from stepbox._model.result import Result
+from stepbox._model.result import Error, Result
 from stepbox._values.attachment import File as File
 from stepbox._values.model_pictures import MAX_SIDE as MAX_SIDE
 from stepbox._values.preview import preview as preview
@@ -135,6 +135,15 @@ def steps_of(session: Session) -> int:
     return driver_of(session).steps
 
 
+def limits_of(session: Session) -> Limits:
+    return driver_of(session).limits
+
+
+def has_name(pool: Pool, name: str) -> bool:
+    """Whether it has a session of that name, or had one that is lost."""
+    return names_of(pool).has(key_of_name(name))
+
+
 def stored_names(pool: object) -> Names | None:
     """The pool's named sessions, if it has a store."""
     names = names_of(pool) if isinstance(pool, Pool) else None
@@ -176,6 +185,18 @@ def printed_and_displayed(result: Result) -> str:
 def warnings_without_cuts(result: Result) -> list[str]:
     """For a text that marks where the output was cut."""
     return result._warnings_without("output_cut")
+
+
+def warnings_of_command(result: Result) -> tuple[list[str], bool]:
+    """For a caller that shows no `files`: those that are not of a cut, and whether one was."""
+    uncut = warnings_without_cuts(result)
+    kept = set(result._warnings_without("files_unlisted"))
+    return [text for text in uncut if text in kept], len(uncut) < len(result.warnings)
+
+
+def remarks_of(error: Error) -> str:
+    """What the error's text says after the reason, such as which setting grants a refused file."""
+    return error._parts[2].strip()
 
 
 def without_warning(result: Result, warning: str) -> Result:

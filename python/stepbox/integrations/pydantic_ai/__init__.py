@@ -27,8 +27,9 @@ from stepbox.integrations._signatures.functions import python_names
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.pydantic_ai._calls import PydanticCalls, can_defer, function_for
 from stepbox.integrations.pydantic_ai._questions import original_arguments
+from stepbox.integrations.pydantic_ai._workspace import StepboxWorkspace
 
-__all__ = ["CodeMode", "CodeModeToolset"]
+__all__ = ["CodeMode", "CodeModeToolset", "StepboxWorkspace"]
 
 
 class _Arguments(TypedDict):
