@@ -9,6 +9,7 @@ import threading
 import urllib.parse
 
 import pytest
+from starlette.responses import RedirectResponse
 
 from integrations.code_mode import crm
 from integrations.code_mode.upstreams import (
@@ -66,13 +67,14 @@ def test_a_server_that_hangs_costs_only_its_own_calls_and_is_replaced(tmp_path):
         assert is_gone(pid)
 
 
-def test_a_server_that_was_only_slow_is_kept(tmp_path):
+def test_a_server_at_work_on_a_cancelled_call_is_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr("stepbox.integrations.mcp._upstream.connection._LONGEST_CHECK", 0.01)
     gate = tmp_path / "gate"
     with session_over({"a": plain(tmp_path)}) as session:
         pid = value(session, "a.echo()['pid']")
         slow = session.run(f"a.echo(wait_for={str(gate)!r})", limits=Limits(tool_timeout=0.2))
         assert slow.error.type == "TimeoutError"
-        gate.touch()
+        threading.Timer(0.5, gate.touch).start()
         assert value(session, "a.echo()['pid']") == pid
 
 
@@ -177,6 +179,26 @@ def test_http_takes_a_token_and_large_results_and_names_no_secret(caplog):
             assert value(session, "len(right.export(3_000_000))") == 3_000_000
             assert failure(session, "wrong.export(1)").endswith("it answered with HTTP status 401")
     assert "status 401" in caplog.text and "hunter2" not in caplog.text
+
+
+def test_a_redirect_does_not_show_the_code_the_address():
+    def app(url):
+        inner = crm.make().streamable_http_app(streamable_http_path="/hunter2")
+        elsewhere = RedirectResponse(url.replace("127.0.0.1", "localhost") + "/hunter2")
+
+        async def moving(scope, receive, send):
+            is_call = (b"mcp-method", b"tools/call") in scope.get("headers", ())
+            await (elsewhere if is_call else inner)(scope, receive, send)
+
+        return moving
+
+    with serving(app) as url, session_over({"a": {"url": f"{url}/hunter2"}}) as session:
+        assert failure(session, "a.export(1)").endswith("its server has moved to another address")
+
+
+def test_a_malformed_list_of_tools_names_its_place(tmp_path):
+    with session_over({"a": plain(tmp_path, ["echo", {"name": "odd"}])}) as session:
+        assert failure(session, "a.echo()").endswith("tools.1.inputSchema: Field required")
 
 
 def older(app):

@@ -145,7 +145,7 @@ def test_an_older_servers_pages_and_changes_are_followed(tmp_path):
 
 
 def test_any_name_becomes_one_that_python_takes(tmp_path):
-    names = ["get-weather", "get_weather", "import", "2fa", "__dir__", "a.b"]
+    names = ["get-weather", "get_weather", "import", "2fa", "__dir__", "__dir__tool", "a.b"]
     entries = {key: plain(tmp_path, names) for key in ("my-crm", "open", "help")}
     with session_over(entries) as session:
         calls = "[getattr(my_crm, name)()['name'] for name in dir(my_crm)]"
@@ -208,3 +208,52 @@ def test_a_method_of_a_class_named_as_a_server_is_still_a_method(servers):
 
     with Session(tools=servers, variables={"it": expose(crm(), ["export"])}) as session:
         assert value(session, "it.export(), crm.export(1)") == ("the method", "x")
+
+
+def test_an_import_that_hides_a_namespace_outlasts_being_sent_the_tools_again(tmp_path):
+    with (
+        Servers({"servers": {"time": plain(tmp_path)}}) as servers,
+        Session(tools=servers) as session,
+    ):
+        value(session, "import time")
+        session.set_tools(servers)
+        assert value(session, "time.sleep(0)\ndel time\ntime.echo()['name']") == "echo"
+
+
+def test_the_arguments_in_a_schemas_branches_are_shown_and_sent(tmp_path):
+    def branch(name, kind):
+        properties = {name: {"type": "integer"}, "kind": {"const": kind}}
+        return {"properties": properties, "required": [name]}
+
+    schema = {
+        "type": "object",
+        "properties": {"note": {"type": "string", "description": 5}},
+        "allOf": [{"$ref": "#/$defs/base"}, {"$ref": "#"}],
+        "oneOf": [branch("side", "square"), branch("radius", "circle")],
+        "$defs": {"base": {"properties": {"id": {"type": "integer"}}, "required": ["id"]}},
+    }
+    with session_over({"a": plain(tmp_path, [tool("draw", inputSchema=schema)])}) as session:
+        assert value(session, "a.draw(1, radius=2)['arguments']") == {"id": 1, "radius": 2}
+        assert (
+            "(id: int, note: str = ..., side: int = ..., kind: Literal['square'] | "
+            "Literal['circle'] = ..., radius: int = ...)"
+        ) in session.run("help(a.draw)").stdout
+
+
+def test_a_type_that_cannot_be_read_is_not_shown_as_empty(tmp_path):
+    schema = {"type": "object", "properties": {"x": {"properties": {"y": {"anyOf": 1}}}}}
+    tools = [tool(name, inputSchema=schema) for name in ("first", "second")]
+    with session_over({"a": plain(tmp_path, tools)}) as session:
+        assert session.run("help(a.second)").stdout.startswith("def a.second(**kwargs)")
+
+
+def test_a_malformed_answer_is_an_exception_that_says_the_call_was_made(tmp_path):
+    def answering(data):
+        picture = {"type": "image", "mimeType": "image/png", "data": data}
+        return f"a.echo(answer={ {'content': [picture]} }).data"
+
+    with session_over({"a": plain(tmp_path)}) as session:
+        assert value(session, answering("QU\r\nJD")) == b"ABC"
+        for code in (answering("----QUJD"), answering(None), "a.echo(answer={'isError': False})"):
+            assert failure(session, code).startswith("RuntimeError: a.echo was called, and may")
+        assert "NaTType" in failure(session, "import pandas\na.echo(day=pandas.NaT)")

@@ -190,9 +190,13 @@ def test_the_marks_and_the_operator_decide_what_is_asked(tmp_path, options, aske
 
 
 def test_a_pattern_that_matches_nothing_is_reported(tmp_path, caplog):
-    with Servers({"servers": {"a": plain(tmp_path, TOOLS)}}, ask=["a.whipe", "a.wipe"]) as servers:
+    entry = {**plain(tmp_path, TOOLS), "disabledTools": ["adds", "rites"]}
+    with Servers({"servers": {"a": entry}}, ask=["a.whipe", "a.wipe"]) as servers:
         servers.wait()
-    assert caplog.messages == ["stepbox: the pattern 'a.whipe' matches no tool of its server."]
+    assert caplog.messages == [
+        "stepbox: the pattern 'a.whipe' matches no tool of its server.",
+        "stepbox: the server 'a' has no tool 'rites' to disable.",
+    ]
 
 
 def test_a_program_may_decide_later_and_only_true_is_a_yes(tmp_path):
@@ -214,3 +218,21 @@ def test_a_program_may_decide_later_and_only_true_is_a_yes(tmp_path):
         assert session.resume().error.type == "PermissionError"
         assert value(session, MADE) == ["adds", "wipe"]
         assert "JSON" in failure(session, "a.wipe(n=b'')")
+
+
+@pytest.mark.parametrize(
+    ("allow", "allowed"),
+    [
+        ("db.*", ["db"]),
+        ("db.prod.*", ["db_prod"]),
+        ("db_prod.wipe", ["db_prod"]),
+        ("*.p*", []),
+        ("*prod*", []),
+        ("d*.wipe", ["db", "db_prod"]),
+        ("*ip*", ["db", "db_prod"]),
+    ],
+)
+def test_a_pattern_does_not_take_a_servers_name_for_a_tools(tmp_path, allow, allowed):
+    entries = {key: plain(tmp_path, TOOLS) for key in ("db", "db.prod")}
+    with session_over(entries, allow=allow) as session:
+        assert [name for name in ("db", "db_prod") if session.run(f"{name}.wipe()").ok] == allowed

@@ -55,7 +55,9 @@ def test_a_projects_file_is_read_as_its_editor_reads_it(tmp_path, monkeypatch, e
     assert local.env.items() >= {**expected, "FROM_FILE": "blue"}.items()
 
 
-@pytest.mark.parametrize("wrap", ['{"mcpServers": %s, "other": 1}', '{"mcp": {"servers": %s}}'])
+@pytest.mark.parametrize(
+    "wrap", ['{"mcpServers": %s, "other": 1}', '{"mcp": {"servers": %s}}', '{"mcp.servers": %s}']
+)
 def test_each_clients_section_is_found(tmp_path, monkeypatch, wrap):
     monkeypatch.setenv("HOME", str(tmp_path))
     (tmp_path / "mcp.json").write_text(wrap % '{"a": {"command": "no-such-npx -y \'a b\'"}}')
@@ -151,7 +153,14 @@ def test_stepbox_does_not_start_itself_from_its_own_entry(tmp_path, monkeypatch)
 
 @pytest.mark.parametrize(
     "options",
-    [{"timeout": 0}, {"timeout": "1"}, {"ask": "b.*"}, {"allow": ["echo"]}, {"approve": 1}],
+    [
+        {"timeout": 0},
+        {"timeout": "1"},
+        {"ask": "b.*"},
+        {"ask": "b*.wipe"},
+        {"allow": ["echo"]},
+        {"approve": 1},
+    ],
 )
 def test_a_bad_option_is_refused_before_any_server_starts(tmp_path, options):
     entry = {"command": "touch", "args": [str(tmp_path / "started")]}

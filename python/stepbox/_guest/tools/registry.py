@@ -34,6 +34,8 @@ def install(namespace: dict[str, Any], descriptions: dict[str, Any]) -> None:
         if namespace.get(name) is old:
             del namespace[name]
     _installed.clear()
+    # Attaching a session may send the same tools again, which must not undo an `import time`.
+    hiding = {name: namespace[name] for name in built_in_namespaces if name in namespace}
     while built_in_namespaces:
         builtins.__dict__.pop(built_in_namespaces.popitem()[0], None)
     classes = [kind for each in descriptions.values() for kind in each.get("classes", ())]
@@ -45,6 +47,7 @@ def install(namespace: dict[str, Any], descriptions: dict[str, Any]) -> None:
     for name, description in descriptions.items():
         if description.get("form") == "namespace" and not hasattr(builtins, name):
             builtins.__dict__[name] = built_in_namespaces[name] = tools[name]
+            namespace[name] = hiding.get(name, tools[name])
 
 
 def _stub(name: str, description: dict[str, Any]) -> object:

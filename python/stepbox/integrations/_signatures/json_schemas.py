@@ -60,8 +60,7 @@ class SchemaReader:
     def read(self, tool: str, parameters: _Node, returns: _Node | None = None) -> Schema:
         self._root, self._references = parameters, {}
         node = self._target(parameters["$ref"]) if "$ref" in parameters else parameters
-        required = _required(node)
-        properties = _node(node.get("properties"))
+        properties, required = self._arguments_of(node, set())
         properties = properties | {name: {} for name in required if name not in properties}
         arguments = [
             Argument(
@@ -69,7 +68,7 @@ class SchemaReader:
                 self._type(each, f"{tool} {name}"),
                 name in required,
                 _node(each).get("default", ...),
-                _node(each).get("description"),
+                str(_node(each).get("description") or "") or None,
             )
             for name, each in properties.items()
         ]
@@ -79,6 +78,26 @@ class SchemaReader:
             return Schema(arguments, is_open)
         self._root, self._references = returns, {}
         return Schema(arguments, is_open, self._type(returns, f"{tool} result"))
+
+    def _arguments_of(self, node: _Node, seen: set[int]) -> tuple[_Node, list[str]]:
+        """Its properties and those of its branches, and the names that every call needs."""
+        if id(node) in seen:
+            return {}, []
+        seen.add(id(node))
+        properties, required = dict(_node(node.get("properties"))), list(_required(node))
+        for key in ("allOf", "anyOf", "oneOf", "then", "else"):
+            given = node.get(key, [])
+            for branch in map(_node, given if isinstance(given, list) else [given]):
+                reference = branch.get("$ref")
+                target = self._target(reference) if isinstance(reference, str) else branch
+                more, needed = self._arguments_of(target, seen)
+                required += needed if key == "allOf" else []
+                for name, each in more.items():
+                    if name not in properties:
+                        properties[name] = each
+                    elif name not in _node(node.get("properties")) and each != properties[name]:
+                        properties[name] = {"anyOf": [properties[name], each]}
+        return properties, required
 
     def _target(self, reference: str) -> _Node:
         """What a reference within the schema points to. Any other is never fetched."""
@@ -136,9 +155,13 @@ class SchemaReader:
         kind.descriptions = {None: node.get("description"), **descriptions}
         # The type is recorded before its fields are read, since they may refer to it.
         self._objects[identity] = _Type(name, kind)
-        kind.__annotations__ = {
-            key: self._type(each, f"{name} {key}") for key, each in fields.items()
-        }
+        try:
+            kind.__annotations__ = {
+                key: self._type(each, f"{name} {key}") for key, each in fields.items()
+            }
+        except Exception:
+            del self._objects[identity]  # Another tool would be shown it without its fields.
+            raise
         return self._objects[identity]
 
     def _identity(self, node: _Node) -> str:

@@ -14,6 +14,7 @@ from mcp import Client, MCPError, types
 from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from pydantic import ValidationError
 
 import stepbox
 from stepbox.integrations.mcp._upstream.settings import Entry
@@ -53,6 +54,8 @@ class Connection:
         """Whether the list of tools may have changed."""
         self.is_doubted = False
         """Whether a call was left without an answer, so that the server may hang."""
+        # Until then, by the loop's clock, the server may be at work on a call that was cancelled.
+        self._excused_until = 0.0
         self.listing: asyncio.Task[None] | None = None
         self._calls = 0
         self._scope, self._done = anyio.CancelScope(), asyncio.Event()
@@ -149,7 +152,8 @@ class Connection:
             while not listing.done():
                 # A server that takes one request at a time is only busy while it has a call.
                 was_busy = self._calls > 0
-                await asyncio.wait([listing], timeout=patience)
+                excused = self._excused_until - asyncio.get_running_loop().time()
+                await asyncio.wait([listing], timeout=max(patience, excused))
                 if not (listing.done() or was_busy):
                     raise TimeoutError
             listing.result()
@@ -164,10 +168,11 @@ class Connection:
     @contextlib.contextmanager
     def calling(self) -> Iterator[Client]:
         self._calls += 1
+        due = asyncio.get_running_loop().time() + self._timeout
         try:
             yield self.client
         except asyncio.CancelledError:
-            self.is_doubted = True
+            self.is_doubted, self._excused_until = True, max(self._excused_until, due)
             raise
         finally:
             self._calls -= 1
@@ -217,10 +222,18 @@ def _reason(fault: BaseException, status: int | None) -> str:
             return "it ended the connection"
         case ConnectionClosedError(__cause__=cause) | (httpx2.RequestError() as cause):
             return f"it cannot be reached ({type(cause).__name__})"
+        case ValidationError() as mistakes:
+            return f"its answer is malformed: {first_mistake(mistakes)}"
         case _ if status is not None:
             return f"it answered with HTTP status {status}"
         case other:
             return f"its answer cannot be used ({type(other).__name__})"
+
+
+def first_mistake(mistakes: ValidationError) -> str:
+    """Its place and its kind, without the value."""
+    first = mistakes.errors(include_input=False)[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"[:200]
 
 
 def _said(fault: BaseException) -> str:

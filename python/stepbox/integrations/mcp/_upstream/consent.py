@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextvars import ContextVar
 from fnmatch import fnmatchcase
 from typing import Any
@@ -35,24 +35,58 @@ def is_destructive(hints: ToolAnnotations | None) -> bool:
     )
 
 
-def matches(patterns: Iterable[str], names: Collection[str]) -> bool:
-    return any(fnmatchcase(name, pattern) for pattern in patterns for name in names)
+class Pattern:
+    """SERVER.TOOL, whose parts are matched apart: `db.*` says nothing of the server `db.prod`.
+
+    `servers` has the code's name for each key of the settings.
+    """
+
+    def __init__(self, text: str, servers: Mapping[str, str]) -> None:
+        if not isinstance(text, str):
+            raise TypeError(f"a pattern must be a str, not {text!r}")
+        self.text = text
+        named = {name: name for name in servers.values()} | dict(servers)
+        if starts := [each for each in named if text.startswith(f"{each}.")]:
+            start = max(starts, key=len)
+            self.servers, self._tool = {named[start]}, text[len(start) + 1 :]
+            return
+        server, has_dot, self._tool = text.partition(".")
+        if not has_dot and text.startswith("*"):
+            server, self._tool = "*", text
+        self.servers = {name for each, name in named.items() if fnmatchcase(each, server)}
+        # A misspelt pattern would guard nothing.
+        if not (self._tool and (self.servers or server == "*")):
+            raise ValueError(
+                f"the pattern {text!r} must be SERVER.TOOL, for one of the servers that are on: "
+                f"{', '.join(sorted(named))}"
+            )
+
+    def matches(self, server: str, spellings: Collection[str]) -> bool:
+        return server in self.servers and any(fnmatchcase(each, self._tool) for each in spellings)
 
 
 class Consent:
-    def __init__(self, ask: Iterable[str], allow: Iterable[str], approve: Approve | None) -> None:
+    def __init__(
+        self,
+        ask: Iterable[str],
+        allow: Iterable[str],
+        approve: Approve | None,
+        servers: Mapping[str, str],
+    ) -> None:
         if approve is not None and (not callable(approve) or is_async(approve)):
             raise TypeError(f"approve must be a plain function, not {approve!r}")
         self.ask, self.allow = (
-            [each] if isinstance(each, str) else list(each) for each in (ask, allow)
+            [Pattern(text, servers) for text in ([each] if isinstance(each, str) else each)]
+            for each in (ask, allow)
         )
         self._approve = approve
 
-    def need(self, names: Collection[str], hints: ToolAnnotations | None) -> Need:
-        """`names` are the ways to spell one tool."""
-        if matches(self.allow, names):
-            return Need.IF_POSSIBLE if matches(self.ask, names) else Need.NONE
-        return Need.ALWAYS if matches(self.ask, names) or is_destructive(hints) else Need.NONE
+    def need(self, server: str, spellings: Collection[str], hints: ToolAnnotations | None) -> Need:
+        """`spellings` are one tool's names: the server's and the code's."""
+        is_named = any(each.matches(server, spellings) for each in self.ask)
+        if any(each.matches(server, spellings) for each in self.allow):
+            return Need.IF_POSSIBLE if is_named else Need.NONE
+        return Need.ALWAYS if is_named or is_destructive(hints) else Need.NONE
 
     async def require(self, name: str, arguments: dict[str, Any], need: Need) -> None:
         if self._approve is not None:

@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import cache
@@ -22,6 +22,7 @@ import httpx2
 from mcp import Client, MCPError, types
 from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
+from pydantic import ValidationError
 
 from stepbox._host.extension import Namespace
 from stepbox.integrations._signatures.functions import (
@@ -33,8 +34,8 @@ from stepbox.integrations._signatures.functions import (
 )
 from stepbox.integrations._signatures.json_schemas import SchemaReader
 from stepbox.integrations.mcp._upstream import values
-from stepbox.integrations.mcp._upstream.connection import Connection
-from stepbox.integrations.mcp._upstream.consent import Consent, Need, matches
+from stepbox.integrations.mcp._upstream.connection import Connection, first_mistake
+from stepbox.integrations.mcp._upstream.consent import Consent, Need
 from stepbox.integrations.mcp._upstream.settings import Entry
 
 _T = TypeVar("_T")
@@ -55,6 +56,15 @@ def _loop_of(pid: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="stepbox-mcp", daemon=True).start()
     return loop
+
+
+def _member_names(tools: Collection[str]) -> dict[str, str]:
+    """The code's namespace keeps for Python the names that begin and end with an underscore."""
+    kept = [name for name in tools if python_name(name)[0] == python_name(name)[-1] == "_"]
+    names = python_names(name for name in tools if name not in kept)
+    for name in kept:
+        [names[name]] = python_names([f"{name}tool"], names.values()).values()
+    return names
 
 
 @dataclass(frozen=True)
@@ -196,35 +206,28 @@ class ServerNamespace(Namespace):
 
     def _functions_for(self, tools: list[types.Tool], has_resources: bool) -> dict[str, _Function]:
         by_name = {tool.name: tool for tool in tools if tool.name not in self._entry.disabled_tools}
-        # The code's namespace keeps for Python the names that begin and end with an underscore.
-        wanted = {
-            name: f"{name}tool" if python_name(name)[0] == python_name(name)[-1] == "_" else name
-            for name in by_name
-        }
-        names, reader = python_names(wanted.values()), SchemaReader()
-        spellings = {
-            name: {f"{a}.{b}" for a in (self._name, self._key) for b in (name, names[wanted[name]])}
-            for name in by_name
-        }
+        names = _member_names(by_name)
+        reader, spellings = SchemaReader(), {*names, *names.values()}
         functions = {
-            names[wanted[name]]: self._function(names[wanted[name]], tool, spellings[name], reader)
-            for name, tool in by_name.items()
+            names[name]: self._function(names[name], tool, reader) for name, tool in by_name.items()
         }
         if has_resources and "read_resource" not in {*functions, *self._entry.disabled_tools}:
-            spellings["read_resource"] = {f"{a}.read_resource" for a in (self._name, self._key)}
-            functions["read_resource"] = self._resource_reader(spellings["read_resource"])
+            spellings.add("read_resource")
+            functions["read_resource"] = self._resource_reader()
         for pattern in (*self._consent.ask, *self._consent.allow):
-            is_ours = pattern.startswith((f"{self._name}.", f"{self._key}."))
-            if is_ours and not any(matches([pattern], each) for each in spellings.values()):
-                _logger.warning("stepbox: the pattern %r matches no tool of its server.", pattern)
+            if pattern.servers == {self._name} and not pattern.matches(self._name, spellings):
+                _logger.warning(
+                    "stepbox: the pattern %r matches no tool of its server.", pattern.text
+                )
+        offered = {"read_resource", *(tool.name for tool in tools)}
+        for name in sorted({*self._entry.disabled_tools} - offered):
+            _logger.warning("stepbox: the server %r has no tool %r to disable.", self._key, name)
         return functions
 
-    def _function(
-        self, name: str, tool: types.Tool, spellings: set[str], reader: SchemaReader
-    ) -> _Function:
+    def _function(self, name: str, tool: types.Tool, reader: SchemaReader) -> _Function:
         returns = tool.output_schema
         is_wrapped = returns is not None and returns.get(values.WRAPPED) is True
-        need = self._consent.need(spellings, tool.annotations)
+        need = self._consent.need(self._name, (name, tool.name), tool.annotations)
 
         async def call(arguments: dict[str, Any]) -> Any:
             result = await self._send(
@@ -247,8 +250,8 @@ class ServerNamespace(Namespace):
             )
             return as_function(name, text, Schema([], is_open=True), call)
 
-    def _resource_reader(self, spellings: set[str]) -> _Function:
-        need = self._consent.need(spellings, None)
+    def _resource_reader(self) -> _Function:
+        need = self._consent.need(self._name, ["read_resource"], None)
 
         async def call(arguments: dict[str, Any]) -> Any:
             result = await self._send(
@@ -257,7 +260,7 @@ class ServerNamespace(Namespace):
                 need,
                 lambda client, plain: client.read_resource(**plain),
             )
-            return values.contents_of(result)
+            return values.contents_of(f"{self._name}.read_resource", result)
 
         return as_function("read_resource", _READING, Schema([Argument("uri", str, True)]), call)
 
@@ -275,12 +278,17 @@ class ServerNamespace(Namespace):
         try:
             try:
                 return await self._attempt(name, arguments, request)
-            except (
-                SessionNotFoundError
-            ):  # The server has refused it unread, so it is safe to repeat.
+            except SessionNotFoundError:
+                # The server has refused it unread, so it is safe to repeat.
                 return await self._attempt(name, arguments, request)
         except MCPError as fault:
-            raise RuntimeError(f"{name} failed: {fault}") from None
+            text = str(fault)
+            # The SDK's text quotes the address, which may have a key in it.
+            if fault.code == types.INVALID_REQUEST and text.startswith("Redirect to "):
+                text = "its server has moved to another address"
+            raise RuntimeError(f"{name} failed: {text}") from None
+        except ValidationError as fault:
+            raise values.unreadable(name, first_mistake(fault)) from None
 
     async def _attempt(
         self,

@@ -41,9 +41,9 @@ class Servers(Mapping[str, Callable[..., Any]]):
             raise TypeError(f"timeout must be seconds, not {timeout!r}")
         if not 0 < timeout < math.inf:
             raise ValueError(f"timeout must be above 0 and finite, not {timeout!r}")
-        consent, read = Consent(ask, allow, approve), Settings(settings)
+        read = Settings(settings)
         names = python_names(read.entries, _TAKEN)
-        _check_patterns([*consent.ask, *consent.allow], {*names, *names.values()})
+        consent = Consent(ask, allow, approve, names)
         auths = {}
         for key, entry in read.entries.items():
             try:
@@ -87,16 +87,3 @@ class Servers(Mapping[str, Callable[..., Any]]):
 
     def __len__(self) -> int:
         return len(self._tools)
-
-
-def _check_patterns(patterns: list[str], servers: set[str]) -> None:
-    """A misspelt pattern would guard nothing."""
-    for pattern in patterns:
-        if not isinstance(pattern, str):
-            raise TypeError(f"a pattern must be a str, not {pattern!r}")
-        is_open = set("*?[") & set(pattern.partition(".")[0])
-        if not (is_open or pattern.startswith(tuple(f"{name}." for name in servers))):
-            raise ValueError(
-                f"the pattern {pattern!r} must be SERVER.TOOL, for one of the servers that are on: "
-                f"{', '.join(sorted(servers))}"
-            )

@@ -22,7 +22,7 @@ from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 from stepbox.integrations.mcp._upstream import jsonc
 from stepbox.integrations.mcp._upstream.jsonc import Place
 
-_SECTIONS: tuple[Place, ...] = (("mcpServers",), ("servers",), ("mcp", "servers"))
+_SECTIONS: tuple[Place, ...] = (("mcpServers",), ("servers",), ("mcp", "servers"), ("mcp.servers",))
 # These only tell an editor where an entry came from.
 _WITHOUT_EFFECT = {"gallery", "version", "name"}
 _VARIABLE = re.compile(r"\$\{([^{}]*)\}")

@@ -29,7 +29,8 @@ def as_json(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _plain(value: Any) -> object:
     numpy = sys.modules.get("numpy")
-    if isinstance(value, datetime.date | datetime.time):
+    # pandas' NaT is a date that is not equal to itself.
+    if isinstance(value, datetime.date | datetime.time) and value == value:
         return value.isoformat()
     if isinstance(value, decimal.Decimal | uuid.UUID | pathlib.PurePath):
         return str(value)
@@ -46,12 +47,14 @@ _ENCODER = json.JSONEncoder(default=_plain, allow_nan=False, ensure_ascii=False)
 
 
 def value_of(name: str, result: types.CallToolResult, is_wrapped: bool) -> Any:
-    parts = [_part(block) for block in result.content]
-    files = [part for part in parts if isinstance(part, File)]
     data = result.structured_content
     if result.is_error:
-        text = "\n".join(part for part in parts if isinstance(part, str))
+        text = "\n".join(
+            each.text for each in result.content if isinstance(each, types.TextContent)
+        )
         raise RuntimeError(f"{name} failed: {text or data or 'its server gave no reason'}")
+    parts = [_part(name, block) for block in result.content]
+    files = [part for part in parts if isinstance(part, File)]
     if data is None:
         return _combined(parts)
     if is_wrapped and isinstance(data, dict) and "result" in data:
@@ -63,8 +66,14 @@ def value_of(name: str, result: types.CallToolResult, is_wrapped: bool) -> Any:
     )
 
 
-def contents_of(result: types.ReadResourceResult) -> Any:
-    return _combined([_file(each) for each in result.contents])
+def contents_of(name: str, result: types.ReadResourceResult) -> Any:
+    return _combined([_file(name, each) for each in result.contents])
+
+
+def unreadable(name: str, reason: str) -> RuntimeError:
+    return RuntimeError(
+        f"{name} was called, and may have acted, but its answer is malformed: {reason}"
+    )
 
 
 def _combined(parts: list[Any]) -> Any:
@@ -73,17 +82,25 @@ def _combined(parts: list[Any]) -> Any:
     return parts[0] if len(parts) == 1 else parts
 
 
-def _part(block: types.ContentBlock) -> str | File:
+def _part(name: str, block: types.ContentBlock) -> str | File:
     if isinstance(block, types.TextContent):
         return block.text
     if isinstance(block, types.ResourceLink):
         return File(None, block.mime_type, block.uri, block.name)
     if isinstance(block, types.EmbeddedResource):
-        return _file(block.resource)
-    return File(base64.b64decode(block.data), block.mime_type)
+        return _file(name, block.resource)
+    return File(_decoded(name, block.data), block.mime_type)
 
 
-def _file(resource: types.TextResourceContents | types.BlobResourceContents) -> File:
+def _file(name: str, resource: types.TextResourceContents | types.BlobResourceContents) -> File:
     if isinstance(resource, types.TextResourceContents):
         return File(resource.text.encode(), resource.mime_type, resource.uri)
-    return File(base64.b64decode(resource.blob), resource.mime_type, resource.uri)
+    return File(_decoded(name, resource.blob), resource.mime_type, resource.uri)
+
+
+def _decoded(name: str, text: str) -> bytes:
+    """Without `validate`, other characters would be skipped, and the bytes silently wrong."""
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        raise unreadable(name, "a file in it is not base64") from None
