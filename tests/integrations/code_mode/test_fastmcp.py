@@ -86,6 +86,35 @@ def test_a_return_at_the_top_level_is_as_in_a_function(code, value):
     assert run(code) == value
 
 
+@pytest.mark.parametrize(
+    ("block", "told"),
+    [
+        ("with (plain() as a,\n plain()): return a", ["commit", "commit"]),
+        ("async with waiting() as a:\n    with plain():\n        return a", ["commit", "commit"]),
+        ("with suppress(KeyError), plain():\n    return {}[0]\nreturn 1", ["undo"]),
+    ],
+)
+def test_a_return_leaves_a_with_block_as_a_success(block, told):
+    code = """
+from contextlib import asynccontextmanager, contextmanager, suppress
+@contextmanager
+def plain():
+    try:
+        yield 1
+    except BaseException:
+        note("undo")
+        raise
+    note("commit")
+@asynccontextmanager
+async def waiting():
+    yield 1
+    await note("commit")
+"""
+    notes = []
+    assert run(code + block, external_functions={"note": notes.append}) == 1
+    assert notes == told
+
+
 def test_inputs_are_variables_and_any_function_may_be_awaited():
     functions = {"double": lambda n: 2 * n}
     assert run("return await double(n)", inputs={"n": 4}, external_functions=functions) == 8
