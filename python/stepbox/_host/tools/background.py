@@ -29,8 +29,9 @@ class Background:
             self._tasks.cancel()
 
     def tasks(self) -> Tasks:
-        from stepbox._host.tools.tasks import Tasks  # asyncio is slow to import.
+        if self._tasks is None:
+            from stepbox._host.tools.tasks import Tasks  # asyncio is slow to import.
 
-        with self._lock:
-            self._tasks = self._tasks or Tasks()
-            return self._tasks
+            with self._lock:
+                self._tasks = self._tasks or Tasks()
+        return self._tasks

@@ -13,6 +13,9 @@ from typing import Any
 
 from stepbox._engine import green
 
+_Work = Callable[[Callable[[], bool]], Awaitable[Any]]
+_OnEnd = Callable[[], object] | None
+
 # The loop that awaits the current step, and so is free to run its tools.
 awaiting_loop: ContextVar[asyncio.AbstractEventLoop | None] = ContextVar(
     "stepbox_awaiting_loop", default=None
@@ -52,11 +55,10 @@ class _Call:
         self._task: asyncio.Task[Any] | None = None
         self._abandoned = False
 
-    def start(self, work: Callable[[Callable[[], bool]], Awaitable[Any]]) -> Future[Any]:
-        outcome: Future[Any] = Future()
+    def start(self, work: _Work, deliver: Callable[[Any], None], on_end: _OnEnd = None) -> None:
+        """`deliver` gets the value, if there is one, and `on_end` comes last however it ends."""
         self._calls.add(self)
-        self._loop.call_soon_threadsafe(self._begin, work, outcome)
-        return outcome
+        self._loop.call_soon_threadsafe(self._begin, work, deliver, on_end)
 
     def abandon(self) -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -67,20 +69,16 @@ class _Call:
         if self._task is not None:
             self._task.cancel()
 
-    def _begin(self, work: Callable[..., Awaitable[Any]], outcome: Future[Any]) -> None:
+    def _begin(self, work: _Work, deliver: Callable[[Any], None], on_end: _OnEnd) -> None:
         async def run() -> None:
             awaiting_loop.set(None)
             _depth.set(_depth.get() + 1)
-            try:
-                outcome.set_result(await work(lambda: self._abandoned))
-            except asyncio.CancelledError:
-                raise
-            except BaseException as error:
-                outcome.set_exception(error)
+            deliver(await work(lambda: self._abandoned))
 
         def finish(_: object) -> None:
             self._calls.discard(self)
-            outcome.cancel()
+            if on_end is not None:
+                on_end()
             if timer is not None:
                 timer.cancel()
 
@@ -99,20 +97,28 @@ class Tasks:
 
     def start(
         self,
-        work: Callable[[Callable[[], bool]], Awaitable[Any]],
+        work: _Work,
         deliver: Callable[[Any], None],
         timeout: float | None,
         loop: asyncio.AbstractEventLoop | None = None,
     ) -> None:
-        def on_done(outcome: Future[Any]) -> None:
-            if not outcome.cancelled() and outcome.exception() is None:
-                deliver(outcome.result())
-
-        _Call(timeout, self._calls, loop).start(work).add_done_callback(on_done)
+        """`work` turns each of its exceptions into a value."""
+        _Call(timeout, self._calls, loop).start(work, deliver)
 
     def wait_for(self, awaitable: Awaitable[Any], timeout: float | None) -> Any:
+        outcome: Future[Any] = Future()
+
+        async def work(_: object) -> None:
+            try:
+                outcome.set_result(await awaitable)
+            except asyncio.CancelledError:
+                raise
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        _Call(timeout, self._calls).start(work, lambda _: None, outcome.cancel)
         try:
-            return _Call(timeout, self._calls).start(lambda _: awaitable).result()
+            return outcome.result()
         except CancelledError:
             raise RuntimeError("the call was cancelled") from None
 
