@@ -11,7 +11,7 @@ from inspect_ai.dataset import Sample
 from inspect_ai.log import read_eval_log
 from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.solver import generate, use_tools
-from inspect_ai.tool import bash
+from inspect_ai.tool import bash, python
 from inspect_ai.util import (
     OutputLimitExceededError,
     SandboxEnvironmentSpec,
@@ -94,6 +94,7 @@ def test_an_evaluation_with_files_a_setup_and_a_config(tmp_path):
 
     outputs = [
         ModelOutput.for_tool_call("mockllm", "bash", {"command": "cat a b; echo $COLOUR"}),
+        ModelOutput.for_tool_call("mockllm", "python", {"code": "print(6 * 7)"}),
         ModelOutput.from_content("mockllm", "done"),
     ]
     for output in outputs:
@@ -101,11 +102,12 @@ def test_an_evaluation_with_files_a_setup_and_a_config(tmp_path):
     config = StepboxConfig(policy={"env": {"COLOUR": "red"}}, limits={"memory": "1GiB"})
     task = inspect_ai.Task(
         [Sample("go", files={"a": "one "}, setup="#!/bin/sh\nprintf 'two ' > b")],
-        solver=[use_tools(bash()), generate()],
+        solver=[use_tools(bash(), python()), generate()],
         sandbox=SandboxEnvironmentSpec("stepbox", config),
     )
     model = get_model("mockllm/model", custom_outputs=outputs)
     [log] = inspect_ai.eval(task, model, log_dir=str(tmp_path), display="none")
     assert log.status == "success", log.error
-    assert [m.text for m in log.samples[0].messages if m.role == "tool"] == ["one two red\n"]
+    answers = [each.text for each in log.samples[0].messages if each.role == "tool"]
+    assert answers == ["one two red\n", "42\n"]
     assert read_eval_log(log.location).eval.sandbox.config == config

@@ -22,11 +22,11 @@ def _read(path: bytes, most: int) -> bytes:
     with open(_open_regular(path, os.O_RDONLY), "rb") as file:
         # A device has no size, and may have no end.
         size = os.fstat(file.fileno()).st_size
-        data = b""
-        while size <= most and len(data) <= most:
-            if not (more := file.read(max(size, 1 << 20))):
-                return data
-            data += more
+        pieces: list[bytes] = []
+        while size <= most and sum(map(len, pieces)) <= most:
+            if not (piece := file.read(max(size, 1 << 20))):
+                return b"".join(pieces)
+            pieces.append(piece)
     raise OSError(errno.EFBIG, "")
 
 
