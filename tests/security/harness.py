@@ -96,9 +96,9 @@ class Sandbox:
         self.kernel = kernel
         self._terms = {"processes": processes, "shell": shell}
         self._refusals = ["PermissionError", "OSError"]
-        # To a session, a listener that is not its own is not there, nor is the machine's /tmp.
+        # To a session, another's listener or process is not there, nor is the machine's /tmp.
         self._refusals += ["ConnectionRefusedError"] * (processes or shell)
-        self._refusals += ["FileNotFoundError"] * shell
+        self._refusals += ["FileNotFoundError", "ProcessLookupError"] * shell
         self.is_control = kernel.confinement == "off"
         self._pools = pools
         self._stack = stack

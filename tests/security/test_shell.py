@@ -274,11 +274,15 @@ def test_with_its_own_connect_no_unix_socket_can_be_steered(kernel, pools, liste
         thread.start()
         sys.setswitchinterval(1e-4)
         raw = ctypes.CDLL('libc.so.6')
-        for _ in range(100):
+        def connect(to):
             with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as client:
-                raw.connect(client.fileno(), address, 16)
+                raw.connect(client.fileno(), to, 16)
+        for _ in range(100):
+            connect(address)
         is_done = True
         thread.join()
+        # On a crowded machine, all of those may have met the other family.
+        connect(ctypes.create_string_buffer(unix, 16))
     """
     with contextlib.ExitStack() as stack:
         sandbox = Sandbox(kernel, pools, stack, processes=True)

@@ -86,6 +86,12 @@ def test_ps_shows_its_own_processes_but_for_the_worker(sh):
     assert sorted(sh(["ps", "-e", "-o", "comm="]).split()) == ["ps", "sleep"]
 
 
+def test_psutil_lists_the_same(sh):
+    sh("sleep 60 &")
+    code = "import psutil; print(*sorted(each.name() for each in psutil.process_iter()))"
+    assert sh(["python", "-c", code]) == "python sleep"
+
+
 def test_the_files_of_tools_are_not_listed(without_shell):
     script = f"""git init -q project && cd project && touch summary.csv && git add . && {COMMIT}
         mkdir -p env/lib .github node_modules/a

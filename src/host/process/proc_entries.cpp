@@ -77,7 +77,8 @@ void open_proc_entry(int listener, const confine::GateRequest& request, pid_t pr
       (tree.owns(entry->process) &&
        (process == tree.worker() || !sys::has_thread(tree.worker(), entry->process)));
   const auto flags = static_cast<int>(request.arguments[first + 1]);
-  errno = ENOENT;
+  // As for a process that has just ended. psutil raises at ENOENT, if the file is still there.
+  errno = is_shown ? ENOENT : ESRCH;
   const sys::Fd file(folder && is_shown ? ::openat(folder.get(), entry->leaf.c_str(),
                                                    O_RDONLY | O_CLOEXEC | (flags & O_DIRECTORY))
                                         : -1);
