@@ -150,6 +150,9 @@ def test_another_policy_is_never_ignored(start, tmp_path):
     run(pool := start(store=None), "a", "x = 1")
     with pytest.raises(ValueError, match="another policy"):
         pool.attach("a", policy=narrow)
+    with pytest.raises(ValueError, match=r"another Limits\.memory"):
+        run(pool, "b", "x = 1", limits=Limits(memory="64MiB"))
+        pool.attach("b", limits=Limits(memory="65MiB"))
     assert run(pool, "a", "x").value == 1
 
 

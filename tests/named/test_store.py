@@ -187,10 +187,12 @@ def test_a_store_that_cannot_be_one_is_refused_at_once(tmp_path):
             stepbox.Pool(store=tmp_path, **options)
 
 
-def test_it_is_saved_under_the_most_that_any_caller_has_allowed(start):
-    pool, small = start(), stepbox.Limits(memory="32MiB", disk="1MiB")
+def test_callers_with_different_limits_cost_it_nothing(start):
+    pool, big = start(), "data = [bytes([n]) * 2**20 for n in range(200)]"
+    small, large = (stepbox.Limits(memory=size) for size in ("32MiB", "1GiB"))
     run(pool, "a", "x = 1", limits=small)
-    assert run(pool, "a", "data = [bytes([n]) * 2**20 for n in range(200)]").ok
+    assert run(pool, "a", big).error.kind == "memory"
+    assert run(pool, "a", big, limits=large).ok
     pool.attach("a", limits=small).close()
     pool.stop()
     assert run(start(), "a", "x, len(data)").value == (1, 200)

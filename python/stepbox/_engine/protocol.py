@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 from stepbox._engine import messages
 from stepbox._engine.messages import Encoded, Event, Outcome, Progress, Request, SessionSettings
+from stepbox._model.limits import Limits
 from stepbox._model.policy import Policy, Protection
 from stepbox._model.result import Error
 
@@ -101,6 +102,10 @@ class Lease(Engine, Protocol):
     def pool(self) -> EnginePool: ...
     @property
     def policy(self) -> Policy | None: ...
+    @property
+    def limits(self) -> Limits:
+        """The worker's own, which hold where the caller gives none."""
+
     @property
     def is_live(self) -> bool:
         """False if the worker is new, and `take_up` is yet to fill it."""

@@ -241,7 +241,7 @@ class _Client:
         }
         if isinstance(engine, LocalLease):
             facts |= {"is_live": engine.is_live, "was_last_caller": engine.was_last_caller}
-            facts["worker"] = engine.named.id
+            facts |= {"worker": engine.named.id, "limits": engine.limits}
         return facts
 
     def _close(self) -> None:

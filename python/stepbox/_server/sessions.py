@@ -14,6 +14,7 @@ from stepbox._engine.messages import SessionSettings
 from stepbox._host.named.lease import LocalLease
 from stepbox._host.named.store import require_key
 from stepbox._host.options import require_rollback, require_wait
+from stepbox._host.session import Session
 from stepbox._model.errors import UnavailableError
 from stepbox._model.limits import Limits
 from stepbox._model.result import Error
@@ -118,12 +119,18 @@ class Sessions:
         if type(caller) is not str or not 0 < len(caller) <= 64:
             raise TypeError("a caller is known by a text of up to 64 characters")
         require_rollback(asked.get("rollback", True))
-        options = {**asked, "limits": service.ceilings.lower(asked.get("limits", Limits()))[0]}
+        limits = asked.get("limits", Limits())
+        lowered = service.ceilings.lower(limits)[0]
+        # What the caller has left out must not count as asked for.
+        options = {**asked, "limits": Limits(**{n: getattr(lowered, n) for n in limits._given})}
         if "policy" in asked:
             options["policy"] = service.ceilings.narrow(asked["policy"])
-        lease = service.names.attach(
-            require_key(key), service.pool.session, options, _bounded(wait), caller=caller
-        )
+
+        def make(**given: Any) -> Session:
+            given["limits"] = lowered
+            return service.pool.session(**given)
+
+        lease = service.names.attach(require_key(key), make, options, _bounded(wait), caller=caller)
         with self._lock:
             setup = self._quotas.setdefault(lease.named, self._new_quota())
         return self._hold(HeldSession(lease, "", setup))

@@ -14,6 +14,7 @@ from stepbox._model.errors import UnavailableError
 
 if TYPE_CHECKING:
     from stepbox._engine.messages import History
+    from stepbox._model.limits import Limits
     from stepbox._model.policy import Policy
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class RemoteLease(RemoteEngine):
         self.kept: Any = None
         super().__init__(names.pool, "attach", key, options, names.caller, wait)
         self.policy: Policy | None = options.get("policy", names.pool.policy)
+        self.limits: Limits = self.opened["limits"]
         self.is_live: bool = self.opened["is_live"]
         earlier = names.exchange(key, self)
         # A lease that is still there has lost its connection, and has left nothing yet.

@@ -18,7 +18,7 @@ from stepbox._host.pausing import storing
 from stepbox._host.session import NOTEBOOK, Session
 from stepbox._host.turns import Turn
 from stepbox._model.errors import SandboxError, SessionLostError, UnavailableError
-from stepbox._model.limits import Limits
+from stepbox._model.limits import Limits, overlay
 from stepbox._model.policy import absolute_path
 from stepbox._model.result import Result, StepError
 
@@ -235,7 +235,9 @@ def attach(
     deadline = time.monotonic() + wait
     while True:
         lease = hold(given, max(deadline - time.monotonic(), 0.0))
-        attachment = _Attachment(lease, given.get("limits") or Limits(), listeners)
+        attachment = _Attachment(
+            lease, overlay(lease.limits, given.get("limits", Limits())), listeners
+        )
         attachment.driver.dialect = NOTEBOOK if options.get("notebook") else None
         try:
             if attachment.take_up(options["tools"] or {}, options["variables"] or {}):

@@ -35,7 +35,7 @@ class LocalLease:
         self.pool, self.policy, self.is_live = self._driver.pool, self._driver.policy, named.is_live
         self.was_last_caller, named.caller = named.is_live and named.caller == caller, caller
         self.kept: Any = named.kept if self.was_last_caller else None
-        named.kept = None
+        named.kept, self.limits = None, named.worker_limits
         # Held within each call that takes the engine's turn, and within each that writes a file.
         # They are reentrant for a signal's handler that closes the pool.
         self._driving, self._writing = threading.RLock(), threading.RLock()

@@ -15,14 +15,15 @@ from stepbox._host.named.store import Slot
 from stepbox._host.saving.load import load_into
 from stepbox._host.session import Session, driver_of
 from stepbox._model.errors import SandboxError
-from stepbox._model.limits import Limits, overlay
+from stepbox._model.limits import Limits
 from stepbox._model.saving import DamagedFileError
 
 logger = logging.getLogger("stepbox.named")
 
 # These cannot change under a running worker.
 FIXED_OPTIONS = ("policy", "rollback", "workspace")
-_SIZES = ("memory", "disk", "value_size")
+# These also hold between steps and in a save, so a caller can only lower them for its own steps.
+_WORKER_LIMITS = ("memory", "disk", "value_size", "threads", "processes", "checkpoints")
 # The fate that a model need not hear of.
 DELETED = "was deleted"
 _OUTDATED = (
@@ -73,18 +74,20 @@ class NamedSession:
 
     def other_option(self, options: dict[str, Any]) -> str | None:
         """The first of these that the worker cannot take on."""
-        given = (name for name in FIXED_OPTIONS if name in options)
-        return next((name for name in given if options[name] != self._options[name]), None)
+        for name in FIXED_OPTIONS:
+            if name in options and options[name] != self._options[name]:
+                return name
+        for name, asked in options.get("limits", Limits())._given.items():
+            most = getattr(self.driver.limits, name)
+            if name in _WORKER_LIMITS and most is not None and (asked is None or asked > most):
+                return f"Limits.{name}"
+        return None
 
-    def make_room_for(self, limits: Limits) -> None:
-        """It is saved under the most that any caller has allowed it to hold."""
-        sizes = {
-            name: [getattr(each, name) for each in (limits, self.driver.limits)] for name in _SIZES
-        }
-        most: dict[str, Any] = {
-            name: None if None in both else max(both) for name, both in sizes.items()
-        }
-        self.driver.limits = overlay(limits, Limits(**most))
+    @property
+    def worker_limits(self) -> Limits:
+        """Those that hold for a caller who leaves them out."""
+        given = self.driver.limits._given
+        return Limits(**{name: given[name] for name in _WORKER_LIMITS if name in given})
 
     def history(self, was_known: bool) -> History | None:
         """Loads it, if it is not live. None if a damaged file has spoiled the worker."""

@@ -21,7 +21,6 @@ from stepbox._host.named.store import Slot, Store
 from stepbox._host.session import Session
 from stepbox._host.threads import DaemonThreads
 from stepbox._model.errors import SandboxError, SessionLostError, UnavailableError
-from stepbox._model.limits import Limits
 
 # How many lost sessions are remembered, so that their models can be told.
 _REMEMBERED = 10_000
@@ -126,8 +125,6 @@ class Registry:
             if named.has_changed:
                 raise SandboxError(f"the session could not be saved, so it keeps its {other}")
             return f"was given another {other}"
-        else:
-            named.make_room_for(options.get("limits") or Limits())
         return None
 
     def _lock(self, slot: Slot, deadline: float) -> None:
