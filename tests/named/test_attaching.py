@@ -35,6 +35,12 @@ def test_tools_callbacks_and_limits_are_the_callers(pool):
     assert run(pool, "a", "import time; time.sleep(0.2)").ok
 
 
+def test_the_same_tools_leave_the_codes_names_alone(pool):
+    tools = {"price": lambda: 1}
+    run(pool, "a", "price = price()", tools=tools)
+    assert run(pool, "a", "price", tools=tools).value == 1
+
+
 def test_the_sessions_own_variable_wins_as_in_a_load(pool):
     run(pool, "a", "x += 1", variables={"x": 1})
     assert run(pool, "a", "x, y", variables={"x": 1, "y": 5}).value == (2, 5)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from stepbox._engine.messages import History
     from stepbox._engine.protocol import Engine, Lease
     from stepbox._host.checkpoints import Checkpoint
+    from stepbox._host.options import Tools
     from stepbox._host.pausing.paused_step import PausedStep
     from stepbox._host.values.converter import HostConverter
 
@@ -40,6 +41,7 @@ class _Kept:
     converter: HostConverter
     checkpoints: HeldCheckpoints
     tools: dict[str, Callable[..., Any]]
+    are_tools_sure: bool
     paused: PausedStep | None
     paused_bytes: bytes | None
     steps: int
@@ -58,6 +60,7 @@ class _Attachment:
         self.driver = Driver(lease.pool, lease, limits, listeners, converter)
         self.driver.policy = lease.policy
         self.loss, self.is_open = "", True
+        self.are_tools_sure = self._kept is None or self._kept.are_tools_sure
         # The paused step as the lease has it. None if that is not known.
         self._sent: bytes | None = b""
         self._closing = _thread.allocate_lock()
@@ -70,9 +73,9 @@ class _Attachment:
             driver.checkpoints.engine = lease
             driver.toolbox.replace(kept.tools)
         is_strange = kept is None and lease.is_live
-        # A server may have taken tools whose reply was lost.
-        if is_strange or tools != driver.toolbox.tools or (tools and not driver.pool.is_local):
-            driver.set_tools(tools)
+        if is_strange or tools != driver.toolbox.tools or not self.are_tools_sure:
+            with self.changing_tools():
+                driver.set_tools(tools)
         if is_strange:
             classes = [
                 (each.__module__, each.__qualname__) for each in driver.converter.classes.known
@@ -85,6 +88,13 @@ class _Attachment:
         self.loss = history.loss
         self._take_paused(history)
         return True
+
+    @contextmanager
+    def changing_tools(self) -> Iterator[None]:
+        """A server may take tools whose reply is then lost."""
+        self.are_tools_sure = False
+        yield
+        self.are_tools_sure = True
 
     def _give(self, variables: dict[str, Any]) -> None:
         """As in a load, the session's own variable wins over the caller's."""
@@ -152,7 +162,9 @@ class _Attachment:
                 if is_whole or self._kept is not None:
                     held, driver.checkpoints = driver.checkpoints, HeldCheckpoints(self._lease)
                     converter, tools = driver.converter.fork(), driver.toolbox.tools
-                    self._lease.kept = _Kept(driver.id, converter, held, tools, paused, sent, steps)
+                    self._lease.kept = _Kept(
+                        driver.id, converter, held, tools, self.are_tools_sure, paused, sent, steps
+                    )
             finally:
                 driver.close()
 
@@ -183,13 +195,17 @@ class AttachedSession(Session):
         with self._may_change_pause():
             return super().resume(limits=limits)
 
+    def set_tools(self, mapping: Tools, /) -> None:
+        with self._attachment.changing_tools():
+            super().set_tools(mapping)
+
     def reset(self) -> None:
         with self._may_change_pause():
             super().reset()
 
     def restore(self, checkpoint: Checkpoint, /) -> list[str]:
         tools = self._driver.toolbox.tools
-        with self._may_change_pause():
+        with self._may_change_pause(), self._attachment.changing_tools():
             warnings = super().restore(checkpoint)
             if self._driver.toolbox.tools != tools:  # The checkpoint has an earlier caller's.
                 self.set_tools(tools)
