@@ -242,3 +242,17 @@ def test_a_slow_save_that_makes_room_holds_up_nobody(start, store):
     with pool.attach("b"):
         assert not [*store.glob("*.session")]
     assert run(pool, "a", "x").value == 0
+
+
+def test_a_command_leaves_the_paused_step_and_a_jobs_late_file_is_saved(store):
+    shop, options = Shop(), {"store": store, "policy": stepbox.Policy(shell=True)}
+    with stepbox.Pool(**options) as pool:
+        with pool.attach("a", tools=shop.tools) as session:
+            session.run("pay(1)")
+            session.exec("(until [ -e $HOME/go ]; do sleep 0.01; done; echo > late) &")
+            home = Path(session.exec("printf $HOME").stdout)
+        with pool.attach("a", tools=shop.tools) as session:
+            (home / "go").touch()
+            assert session.pending and eventually(lambda: "late" in session.list_files())
+    with stepbox.Pool(**options) as pool, pool.attach("a", tools=shop.tools) as session:
+        assert (session.list_files(), session.resume().value) == (["late"], "paid")

@@ -26,6 +26,10 @@ def _is_change(request: Request) -> bool:
     return isinstance(request, StepRequest | messages.SetVariablesRequest)
 
 
+def _displaces_pause(request: Request | None) -> bool:
+    return isinstance(request, StepRequest) and request.command is None
+
+
 class LocalLease:
     """The `Lease` of _engine/protocol.py. Once it has ended, nothing gets through it."""
 
@@ -72,7 +76,7 @@ class LocalLease:
                 self._numbers, self._request = (number, own), request
                 if self._refusal or self._cancelled == number:
                     self._engine.cancel(own)
-            if isinstance(request, StepRequest):
+            if _displaces_pause(request):
                 self.named.is_pause_doubtful = bool(driver.paused_bytes)
             try:
                 return self._noted(self._engine.start(own, request))
@@ -112,7 +116,7 @@ class LocalLease:
         if isinstance(event, Outcome):
             request, self._request, error = self._request, None, event.result.error
             self._driver.steps, self.named.last_used = event.step, time.monotonic()
-            if isinstance(request, StepRequest) and not (error and error.kind == "cancelled"):
+            if _displaces_pause(request) and not (error and error.kind == "cancelled"):
                 self.named.set_paused(b"")
         return event
 

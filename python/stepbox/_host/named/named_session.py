@@ -53,6 +53,8 @@ class NamedSession:
         self.session: Session | None = None
         self.last_used = time.monotonic()
         self.is_live = self.has_changed = self.is_leaving_server = False
+        # Its background jobs may have written files since its last save.
+        self.may_change_unasked = False
         # Whether the paused step may have gone on, and whether it could not be kept at all.
         self.is_pause_doubtful = self.is_pause_missing = False
         self.id = os.urandom(8).hex()
@@ -147,7 +149,9 @@ class NamedSession:
 
     def save(self) -> None:
         """A failure leaves the marker, and so is told when the session comes back."""
-        if self.slot is None or self.session is None or not self.has_changed:
+        if self.slot is None or self.session is None:
+            return
+        if not (self.has_changed or self.may_change_unasked):
             return
         try:
             report = self.session.save(self.slot.path)
@@ -156,6 +160,7 @@ class NamedSession:
             if not (self.is_pause_doubtful or self.is_pause_missing):
                 self.slot.unmark()
             self.has_changed = False
+            self.may_change_unasked = bool(self.driver.policy and self.driver.policy.shell)
         except Exception as fault:
             logger.warning("stepbox: a named session could not be saved: %r", str(fault))
 
