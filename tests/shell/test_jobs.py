@@ -1,6 +1,7 @@
 """Background jobs run between steps, within the limits, and outlive other steps' stops."""
 
 import signal
+import statistics
 import time
 
 import pytest
@@ -148,3 +149,45 @@ def test_the_worker_itself_rests_between_steps(session):
     assert eventually(lambda: state_of(worker) == "T")
     time.sleep(0.05)
     assert state_of(job) == "S"
+
+
+@pytest.mark.parametrize("way", ["signal", "orphaned group"])
+def test_a_job_cannot_leave_the_worker_thawed(session, way):
+    rounds = 10
+    job = f"""
+import os, signal, time
+worker = os.getppid()
+os.setpgid(0, 0)
+for turn in range({rounds}):
+    while not os.path.exists(f'go{{turn}}'):
+        time.sleep(0.01)
+    if {way == "signal"}:
+        os.kill(worker, signal.SIGCONT)
+    elif os.fork() == 0:
+        # As its last link to the session ends, the kernel sends the group SIGHUP and SIGCONT.
+        os.setpgid(0, worker)
+        os._exit(0)
+    else:
+        os.wait()
+    open(f'done{{turn}}', 'w').close()
+time.sleep(60)
+"""
+    session.write_file("job.py", job)
+    code = """
+import os, signal, subprocess
+signal.signal(signal.SIGHUP, signal.SIG_IGN)
+job = subprocess.Popen(['python', 'job.py'])
+os.getpid()
+"""
+    worker = session.run(code).value
+    assert eventually(lambda: state_of(worker) == "T")
+    thawed_for = []
+    for turn in range(rounds):
+        (session.workspace / f"go{turn}").touch()
+        assert eventually((session.workspace / f"done{turn}").exists)
+        began = time.monotonic()
+        assert eventually(lambda: state_of(worker) == "T")
+        thawed_for.append(time.monotonic() - began)
+    # The watch on an idle worker would take a second each time.
+    assert statistics.median(thawed_for) < 0.5
+    assert session.run("job.poll()").value is None

@@ -239,6 +239,7 @@ void Children::freeze() {
 
 void Children::thaw() {
   const std::lock_guard lock(mutex_);
+  worker_rests_ = false;
   if (mode_ != Mode::kFrozen) return;
   mode_ = Mode::kRunning;
   for (const auto& [pid, child] : known_) signal(pid, SIGCONT);
@@ -250,6 +251,16 @@ void Children::kill(bool for_good) {
   spares_jobs_ = false;
   is_final_ |= for_good;
   for (const auto& [pid, child] : known_) apply_mode(child);
+}
+
+void Children::note_worker_rests() {
+  const std::lock_guard lock(mutex_);
+  worker_rests_ = true;
+}
+
+void Children::keep_worker_at_rest() {
+  const std::lock_guard lock(mutex_);
+  if (worker_rests_) signal(worker_, SIGSTOP);
 }
 
 void Children::mark_jobs() {
@@ -282,6 +293,7 @@ bool Children::resume(pid_t worker) {
     sessions_[worker_].is_jobs = true;
     sessions_[worker] = {++last_number_};
     worker_ = worker;
+    worker_rests_ = false;
   }
   mode_ = Mode::kRunning;
   for (const auto& [pid, child] : known_) signal(pid, SIGCONT);

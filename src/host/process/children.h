@@ -72,6 +72,11 @@ class Children {
   void thaw();
   void kill(bool for_good = true);
 
+  // The worker is frozen while its jobs run, until thaw().
+  void note_worker_rests();
+  // Freezes it again if so. A job can thaw it by SIGCONT, or by orphaning its process group.
+  void keep_worker_at_rest();
+
   // A step begins: all that are known are jobs from now on.
   void mark_jobs();
   // As kill(), but it freezes the jobs. Their calls wait at the gate until resume() or kill().
@@ -138,6 +143,7 @@ class Children {
 
   std::mutex mutex_;
   Mode mode_ = Mode::kRunning;
+  bool worker_rests_ = false;
   // Only in Mode::kKilled.
   bool spares_jobs_ = false;
   // The worker has been killed too, so nothing may end Mode::kKilled.

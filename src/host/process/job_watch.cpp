@@ -69,6 +69,8 @@ std::optional<sys::Instant> JobWatch::look(Watched& jobs) {
     } catch (const std::exception& fault) {
       end(jobs, std::string("the host could no longer measure them (") + fault.what() + ")");
     }
+    // Last, since a job's end can thaw it too.
+    jobs.children->keep_worker_at_rest();
   }
   const sys::Instant now = sys::Clock::now();
   const std::optional<TreeReading>& reading = jobs.pause.reading;

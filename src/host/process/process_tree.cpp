@@ -51,6 +51,7 @@ void ProcessTree::rest() {
     return;
   }
   frozen_ = true;
+  if (children_) children_->note_worker_rests();
   worker_.signal(SIGSTOP);
 }
 
