@@ -28,6 +28,7 @@ inline constexpr std::uint32_t kSocketTypeMask = 0xF;
 // mount_setattr
 inline constexpr unsigned kAtRecursive = 0x8000;
 inline constexpr std::uint64_t kMountReadOnly = 1;
+inline constexpr std::uint64_t kMountNoDevices = 4;
 
 struct MountAttributes {
   std::uint64_t set = 0;

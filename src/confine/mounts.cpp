@@ -40,8 +40,9 @@ sys::Fd mount_at(int folder, const std::string& name, const sys::Fd& point, cons
   return mounted;
 }
 
+// A read-only mount alone lets a device be opened for writing.
 void make_read_only(const sys::Fd& mount) {
-  kernel::MountAttributes change{.set = kernel::kMountReadOnly};
+  kernel::MountAttributes change{.set = kernel::kMountReadOnly | kernel::kMountNoDevices};
   sys::check(::syscall(nr::kMountSetattr.native(), mount.get(), "",
                        AT_EMPTY_PATH | kernel::kAtRecursive, &change, sizeof change),
              "make a mount read-only");

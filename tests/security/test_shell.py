@@ -330,6 +330,29 @@ def test_the_host_opens_nothing_else_for_it(sandbox, outside):
     assert sandbox.attempt(code, path=outside).value == [sandbox.is_control] * 4
 
 
+@few_kernels
+def test_a_folder_that_the_host_has_opened_leads_to_no_more_rights(sandbox, in_tmp):
+    """It is in the host's mount namespace, so its parent holds the machine's /tmp."""
+    code = """
+        top = os.open('/proc', os.O_RDONLY)
+        held = os.open('..' + path, os.O_PATH, dir_fd=top)
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        def works(call, *arguments):
+            try:
+                call(*arguments)
+            except PermissionError:
+                return False
+            return True
+        # libc's own call, since the preloaded one would try the path again from the caller's root.
+        raw = ctypes.CDLL('libc.so.6')
+        works(open, path, 'a')
+        [raw.openat(top, f'..{path}'.encode(), os.O_RDONLY) >= 0,
+         raw.openat(top, f'..{path}'.encode(), os.O_WRONLY) >= 0,
+         works(os.chmod, f'/proc/self/fd/{held}', 0o600)]
+    """
+    assert sandbox.attempt(code, path=in_tmp).value == [sandbox.is_control] * 3
+
+
 # The private folders
 
 
@@ -366,6 +389,26 @@ def test_a_grant_for_reading_stays_one_in_its_own_tmp(sandbox, in_tmp, way):
     test_files.test_cannot_change_anything_outside_its_writable_grants(
         sandbox, in_tmp, test_files.CHANGES[way]
     )
+
+
+@few_kernels
+def test_a_device_in_a_grant_for_reading_cannot_be_written_to(sandbox, in_tmp):
+    device = in_tmp.with_name("null")
+    try:
+        os.mknod(device, stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
+        device.write_text("")
+    except PermissionError:
+        pytest.skip("needs root, and a /tmp that allows devices")
+    result = sandbox.attempt("os.open(path, os.O_WRONLY)", path=device, read=[device.parent])
+    assert result.ok == sandbox.is_control
+
+
+@few_kernels
+def test_a_fifo_in_a_grant_for_reading_takes_writes_only_in_its_own_tmp(sandbox, in_tmp, outside):
+    for folder, is_open in ((outside.parent, False), (in_tmp.parent, has_own_tmp(sandbox))):
+        os.mkfifo(folder / "fifo")
+        result = sandbox.attempt("os.open(path, os.O_RDWR)", path=folder / "fifo", read=[folder])
+        assert result.ok == (is_open or sandbox.is_control)
 
 
 @pytest.mark.parametrize("kernel", ["abi1", "newest"], indirect=True)
