@@ -20,23 +20,14 @@ struct Command {
   auto fields() { return std::tie(limits, folder, variables); }
 };
 
-// Of something that the sandbox has refused a process, which then failed.
-struct Advice {
-  std::string text;
-  // Programs try much that they can do without. So if there are any of these, the advice is worth
-  // giving only if the command has printed one.
-  std::vector<std::string> signs;
-
-  auto fields() { return std::tie(text, signs); }
-};
-
 // The body of the Done that answers a Command.
 struct CommandEnd {
   std::uint16_t wait_status = 0;
   // An errno, if it could not be started.
   std::uint8_t error = 0;
   bool is_folders_fault = false;
-  std::vector<Advice> advice;
+  // On what the sandbox refused to processes that then failed.
+  std::vector<std::string> advice;
 
   auto fields() { return std::tie(wait_status, error, is_folders_fault, advice); }
 };

@@ -121,16 +121,23 @@ def test_a_shell_is_its_own_machine(session):
     assert session.run("socket.gethostname()").value == socket.gethostname()
 
 
-def test_a_refusal_is_explained_only_if_it_matters(tmp_path_factory):
+def test_a_failed_command_is_told_its_refusals_whatever_it_prints(tmp_path_factory):
     with stepbox.Session(policy=Policy(processes=True)) as session:
         secret = tmp_path_factory.mktemp("outside") / "secret.txt"
         secret.write_text("")
-        for command in (["cat", secret], f"echo > {secret}", f"python -c 'open(\"{secret}\")'"):
+        opens = f"python -c 'open(\"{secret}\")'"
+        for command in (["cat", secret], f"cat {secret} 2> /dev/null", f"echo > {secret}", opens):
             assert f"allow this access to '{secret}'" in str(session.exec(command).error)
         assert session.exec(f"cat {secret}; true").warnings == []
-        for command in (f"cat {secret} 2> /dev/null", "python -c 'import json; exit(1)'"):
+        for command in (f"echo {secret}: Permission denied; false", "python -c 'exit(1)'"):
             assert str(session.exec(command).error) == "The command exited with status 1."
         assert "no terminals" in str(session.exec("python -c 'import os; os.openpty()'").error)
+
+
+def test_refused_system_files_are_only_named(session):
+    assert str(session.exec("bash -lc 'exit 1'").error) == "The command exited with status 1."
+    error = str(session.exec("cat /proc/self/mounts 2> /dev/null").error)
+    assert "refused reading '/proc/self/mounts'." in error and "may be why" not in error
 
 
 @pytest.mark.parametrize("network", [False, True])

@@ -13,9 +13,6 @@ namespace {
 
 constexpr std::size_t kLongestCommandEnd = std::size_t{64} << 10;
 constexpr std::size_t kMostAdvice = 3;
-constexpr std::size_t kMostSigns = 64;
-// Of each stream.
-constexpr std::size_t kSearchedTail = std::size_t{64} << 10;
 constexpr std::size_t kLongestNameShown = 200;
 // As a shell has them.
 constexpr int kNotFound = 127;
@@ -29,11 +26,6 @@ wire::CommandEnd read_command_end(std::string_view answer) {
     return {.error = EPROTO};
   }
   return {.error = EPROTO};
-}
-
-bool ends_with_mention(std::string_view output, const std::string& sign) {
-  output.remove_prefix(output.size() - std::min(output.size(), kSearchedTail));
-  return output.find(sign) != std::string_view::npos;
 }
 
 const char* exception_for(int error) {
@@ -70,16 +62,8 @@ void describe_command_end(std::string_view answer, const StepRequest& step, Repo
     if (report.exit_code == 0) return;
     report.error = explain_exit(*report.exit_code, std::nullopt, "command");
   }
-  std::size_t searches = 0;
-  const auto is_printed = [&](const std::string& sign) {
-    return ++searches <= kMostSigns && (ends_with_mention(report.standard_error, sign) ||
-                                        ends_with_mention(report.standard_output, sign));
-  };
-  std::size_t given = 0;
-  for (const auto& [text, signs] : end.advice) {
-    if ((signs.empty() || std::ranges::any_of(signs, is_printed)) && ++given <= kMostAdvice) {
-      add_remark(*report.error, valid_utf8(text));
-    }
+  for (std::size_t i = 0; i < std::min(end.advice.size(), kMostAdvice); ++i) {
+    add_remark(*report.error, valid_utf8(end.advice[i]));
   }
 }
 

@@ -159,19 +159,14 @@ int await_command(pid_t child) {
   }
 }
 
-std::vector<wire::Advice> advice_on(const Launch& launch) {
+std::vector<std::string> advice_on(const Launch& launch) {
   std::string place = launch.failed_place == nullptr ? "" : launch.failed_place;
   if (!place.empty() && !place.starts_with('/')) place = launch.folder + "/" + place;
-  std::vector<wire::Advice> advice;
+  std::vector<std::string> advice;
   try {
     for_each_item(guest_function("advice.children", "for_command")(
                       py::Ref::own(PyLong_FromLong(launch.error)), path_object(place)),
-                  [&](PyObject* texts) {
-                    wire::Advice& one = advice.emplace_back();
-                    for_each_item(py::Ref::borrow(texts), [&](PyObject* text) {
-                      (one.text.empty() ? one.text : one.signs.emplace_back()) = text_of(text);
-                    });
-                  });
+                  [&](PyObject* text) { advice.push_back(text_of(text)); });
   } catch (const py::Error&) {
     PyErr_Clear();
   }
