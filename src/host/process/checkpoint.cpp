@@ -46,6 +46,7 @@ void Checkpoint::hear(const wire::Notice& notice, sys::Packet packet) {
           "the fork failed: " + std::generic_category().message(static_cast<int>(notice.detail));
     }
   } else if (notice.kind == wire::NoticeKind::kParked && sender != worker_.pid() && !child_) {
+    if (is_earlier_copy(sender)) return;
     identify(sender);
     parked_ = notice;
     line_ = std::move(packet.fds.front());
@@ -57,6 +58,12 @@ void Checkpoint::hear(const wire::Notice& notice, sys::Packet packet) {
                notice.kind == wire::NoticeKind::kExit ||
                notice.kind == wire::NoticeKind::kChannelLost;
   }
+  if (child_ && is_earlier_copy(child_.pid())) failure_ = "an earlier copy answered in its place";
+}
+
+// The copy of a checkpoint that was given up can report late, and holds an earlier moment.
+bool Checkpoint::is_earlier_copy(pid_t child) const {
+  return forked_ && forked_->operations != static_cast<std::uint64_t>(child);
 }
 
 // The kernel named the sender, but that pid could have been reused since. So look at the process
@@ -112,7 +119,9 @@ bool Checkpoint::extend(sys::Instant now) {
   return true;
 }
 
-bool Checkpoint::revoke_permit() { return group_.revoke_fork(worker_.pid()) && !child_; }
+bool Checkpoint::revoke_permit() {
+  return group_.revoke_fork(worker_.pid()) && (!child_ || is_earlier_copy(child_.pid()));
+}
 
 Standby Checkpoint::take_standby() {
   if (!worker_returned() || !child_ || !failure_.empty()) return {};
