@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections.abc import Awaitable, Callable, Generator, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -119,6 +119,7 @@ class AsyncSession:
     def _submit(self, action: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         self._thread.submit(partial(_fulfil, future, action))
+        self._last_submitted: Future[Any] = future
         return future
 
     async def run(
@@ -256,8 +257,8 @@ class AsyncSession:
         if self._opening.exception() is None:
             self._opening.result().close()
             # A cancelled step holds the workspace until it has ended; a hung tool never does.
-            # The thread also holds its last caller's context until it ends.
-            self._thread.join(1)
+            if wait([self._last_submitted], timeout=1).done:
+                self._thread.join(1)  # It holds its last caller's context until it ends.
 
     async def _call_out_of_turn(self, action: Callable[[Session], T]) -> T:
         """The session's own thread may be in a step that waits for the tool making this call."""
