@@ -67,6 +67,7 @@ define install_wheel
 	rm -rf $(1)
 	$(PY) -m venv --without-pip $(1)
 	cp -al $(VENV)/lib $(1) 2>/dev/null || cp -a $(VENV)/lib $(1)
+	cp $(VENV)/bin/uv $(1)/bin
 	rm $(1)/lib/*/site-packages/stepbox.pth
 	$(PY) -m uv pip install --quiet --python $(1)/bin/python --no-deps $(WHEEL)/*.whl
 	$(1)/bin/python -m compileall -q $(1)/lib/*/site-packages/stepbox

@@ -19,6 +19,7 @@ import pytest
 import stepbox
 from security import test_children, test_files, test_metadata, test_network, test_processes
 from security.harness import CONTROL, GATED, SECRET, Kernel, Sandbox, each, status_of, value_of
+from skips import not_applicable
 
 KERNELS = {
     **GATED,
@@ -393,12 +394,14 @@ def test_a_grant_for_reading_stays_one_in_its_own_tmp(sandbox, in_tmp, way):
 
 @few_kernels
 def test_a_device_in_a_grant_for_reading_cannot_be_written_to(sandbox, in_tmp):
+    if os.geteuid() != 0:
+        not_applicable("only root can make a device")
     device = in_tmp.with_name("null")
     try:
         os.mknod(device, stat.S_IFCHR | 0o600, os.stat(os.devnull).st_rdev)
         device.write_text("")
     except PermissionError:
-        pytest.skip("needs root, and a /tmp that allows devices")
+        pytest.skip("needs a /tmp that allows devices")
     result = sandbox.attempt("os.open(path, os.O_WRONLY)", path=device, read=[device.parent])
     assert result.ok == sandbox.is_control
 
