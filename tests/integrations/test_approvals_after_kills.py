@@ -33,6 +33,7 @@ def test_no_call_acts_twice_on_one_approval_or_without_one(kind, tmp_path):
         assert event == "told"
         # The model learns of any doubt. Otherwise the code has had just its two payments.
         has_doubt = "may have been made" in told or "made twice" in told
+        told = told.partition("\nWarning: The session has ")[0]  # Of what the kill has cost it.
         assert has_doubt or (told, paid) == ("['paid', 'paid']", 2), (log, entries)
         endings[has_doubt] += 1
     print(kind, dict(endings))
