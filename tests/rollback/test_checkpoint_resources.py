@@ -11,7 +11,7 @@ import pytest
 
 import stepbox
 from processes import descendants_of, eventually, is_alive, parent_of, state_of, worker_of
-from soak.census import proportional_memory
+from soak.census import descriptors, proportional_memory
 from stepbox import Policy
 
 MIB = 1 << 20
@@ -35,6 +35,24 @@ def size_of_copies(session):
     pool_folder = session.workspace.parent
     files = (path for path in pool_folder.glob("*/*") if path.parent != session.workspace)
     return sum(path.stat().st_size for path in files)
+
+
+def test_a_closed_session_that_is_still_referred_to_holds_no_descriptor(own_pool):
+    kept = []
+
+    def use_a_session():
+        with own_pool.session(rollback="all") as session:
+            session.run("log = open('log', 'w')")
+            kept.extend([session, session.checkpoint()])
+            assert session.run("import os; os._exit(1)").state == "rolled_back"
+            with session.fork() as fork:
+                kept.append(fork)
+
+    use_a_session()
+    before = descriptors()
+    for _ in range(20):
+        use_a_session()
+    assert eventually(lambda: descriptors() <= before)
 
 
 def test_what_no_step_changes_is_held_once_and_all_is_freed(own_pool):

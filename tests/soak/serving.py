@@ -60,8 +60,6 @@ def serving(count):
             return census.anonymous_memory(pid), census.descriptors(pid)
 
         early, late = make(range(count // 5)), make(range(count // 5, count))
-        # The last session may still be closing.
-        census.eventually(lambda: census.descriptors(pid) <= early[1] + 2, True)
         assert "Traceback" not in server.log()
-    assert late[0] - early[0] < MEMORY_SLACK, (early, late)
+    assert late[1] <= early[1] + 2 and late[0] - early[0] < MEMORY_SLACK, (early, late)
     return f"{count:,} requests; the server grew by {late[0] - early[0]:,} bytes"

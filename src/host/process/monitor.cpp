@@ -104,9 +104,10 @@ void Monitor::wake_session() {
   wake_.set();
 }
 
-void Monitor::close_wake() {
+void Monitor::close_descriptors() {
   const std::lock_guard lock(mutex_);
   wake_.close();
+  tree_.take_released();
 }
 
 void Monitor::want_stop(Stop stop) {

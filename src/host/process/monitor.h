@@ -156,8 +156,8 @@ class Monitor : public EventHandler {
   // Kills the processes. After close, adopt kills whatever it is given.
   void release();
   void close();
-  // After close, once the session's thread no longer waits on wake().
-  void close_wake();
+  // After close, once the session's thread no longer waits on wake() or for a killed worker.
+  void close_descriptors();
 
  private:
   enum Tag { kControl, kWorkerEnded };

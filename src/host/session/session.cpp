@@ -79,7 +79,7 @@ void Session::close() {
   if (busy_) return;
   current_.reset();
   worker_.close();
-  worker_.monitor().close_wake();
+  worker_.monitor().close_descriptors();
   state_ = {};
   worker_.files().close();
   checkpoints_.close();
