@@ -4,7 +4,7 @@
 .PHONY: soak test-soak
 
 test-soak: $(INSTALLED) | site-programs
-	SOAK=long $(PYTEST) -n 2 -rP -m slow tests/soak tests/rollback/test_model.py \
+	SOAK=long $(PYTEST) $(IN_PARALLEL) -rP -m slow tests/soak tests/rollback/test_model.py \
 		tests/named/test_rolling.py $(ARGS)
 	SECURITY=after-rollback $(PYTEST) $(IN_PARALLEL) tests/security $(ARGS)
 

@@ -44,18 +44,21 @@ def test_with_some_failing_calls_it_is_or_the_difference_is_named(injector):
 
 @pytest.mark.slow
 @pytest.mark.timeout(0)
-@pytest.mark.parametrize("seed", [1000, 2000])
+@pytest.mark.parametrize("seed", range(1000, 1250, 25) if IS_LONG else [1000, 2000])
 def test_many_operations(seed):
-    sessions = 125 if IS_LONG else 3
+    sessions = 25 if IS_LONG else 3
     counts = run_model("--vary", "--seed", seed, "--sessions", sessions, "--operations", 400)
+    print(counts)
     assert counts["save"] > 0
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(0)
+@pytest.mark.parametrize("seed", [0, 1], ids=["open-files", "all-files"])
 @pytest.mark.parametrize("scenario", SCENARIOS)
-def test_each_call_failing_in_turn(injector, scenario):
-    counts = run_model("--stride", 1 if IS_LONG else 37, "--fail", scenario, LD_PRELOAD=injector)
+def test_each_call_failing_in_turn(injector, scenario, seed):
+    arguments = ["--seed", seed, "--sessions", 1, "--stride", 1 if IS_LONG else 37]
+    print(counts := run_model(*arguments, "--fail", scenario, LD_PRELOAD=injector))
     assert counts["fault: exact"] > 0
 
 
