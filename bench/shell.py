@@ -52,6 +52,11 @@ def shell(field: Field) -> Iterator[Row]:
         }
         targets = [Target(1.5, "CPython"), Target(1, "bubblewrap")]
         yield Row("`exec` of `true`, beside `subprocess.run`", compare(trials, 2), targets)
+        trials = {
+            "stepbox": trials["stepbox"],
+            "CPython": timed(lambda: _plain(true, capture_output=True), 0),
+        }
+        yield Row("The same, where that too captures the output", compare(trials, 2))
 
         for number in range(MODULES):
             session.write_file(f"module_{number}.py", MODULE)
