@@ -29,6 +29,7 @@ NO_CEILINGS = [
 LOCAL_ONLY = {
     "test_a_pool_refuses_a_grant_that_does_not_exist",
     "test_both_languages_have_the_same_default_limits",
+    "test_only_a_step_that_wanted_a_cpu_blames_the_machine",
     "test_other_threads_run_while_a_collected_sessions_workspace_is_removed",
     "test_other_threads_run_while_a_large_value_is_decoded",
     "test_spare_workers_wait_ready_and_are_replaced",
