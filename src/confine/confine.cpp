@@ -1,6 +1,7 @@
 #include "confine/confine.h"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,6 +15,7 @@
 #include "confine/rules.h"
 #include "confine/seccomp.h"
 #include "confine/trial.h"
+#include "sys/file_status.h"
 #include "sys/proc_files.h"
 
 namespace stepbox::confine {
@@ -47,7 +49,8 @@ void load_allow_list(Plan& plan, Refusals& refusals) {
   // Asking for a listener is the only way to learn whether workers will get one. Closing it again
   // frees the place for theirs.
   errno = ENOSYS;
-  plan.can_fork = !plan.settings.without_listener && load_filter_with_listener(filter);
+  plan.can_fork = plan.settings.has_pidfds && !plan.settings.without_listener &&
+                  load_filter_with_listener(filter);
   if (!plan.can_fork) refusals.listener = errno;
   const bool loaded = plan.can_fork || load_filter(filter);
   if (loaded && filter_refuses(plan)) {
@@ -64,8 +67,11 @@ void load_allow_list(Plan& plan, Refusals& refusals) {
 // Where workers are to have mounts of their own, they give up the last capability themselves.
 void give_up_privileges(Plan& plan, Refusals& refusals) {
   refusals.namespaces = ENOSYS;
-  if (plan.settings.shell && plan.landlock_abi > 0 && !plan.settings.without_namespaces) {
-    refusals.namespaces = drop_privileges_for_namespaces() ? mounts::try_out() : errno;
+  const bool needs_view = plan.landlock_abi == 0;
+  if ((plan.settings.shell || needs_view) && !plan.settings.without_namespaces) {
+    refusals.namespaces = drop_privileges_for_namespaces()
+                              ? mounts::try_out(needs_view ? FileView::try_out : nullptr)
+                              : errno;
   }
   if (refusals.namespaces == 0) {
     plan.seal = seal_filter(kNativeArch);
@@ -81,7 +87,59 @@ void grant_if_there(const Plan& plan, int ruleset, const std::string& path, Acce
   }
 }
 
+// Without processes seccomp refuses to run anything, and libraries must still load.
+FileView::Rights rights_for(const Plan& plan, const Route& route, Access access) {
+  constexpr unsigned kMemoryDevices = 1;
+  constexpr std::array kEndlessDevices{3U, 5U, 7U, 8U, 9U};  // null, zero, full and the random ones
+  struct stat facts{};
+  const bool is_harmless = ::fstat(route.target.get(), &facts) == 0 && S_ISCHR(facts.st_mode) &&
+                           major(facts.st_rdev) == kMemoryDevices &&
+                           std::ranges::count(kEndlessDevices, minor(facts.st_rdev)) > 0;
+  if (!is_harmless && access == Access::kRead &&
+      (S_ISCHR(facts.st_mode) || S_ISBLK(facts.st_mode))) {
+    throw Unavailable("without Landlock, the device " + route.real_path +
+                      " cannot be granted for reading alone");
+  }
+  return {.writes = access == Access::kWrite,
+          .runs = access == Access::kRun || !plan.settings.processes,
+          .opens_devices = access == Access::kWrite || is_harmless};
+}
+
+// Missing paths are skipped.
+void show_if_there(const Plan& plan, FileView& view, const std::string& path, Access access) {
+  const Route route = trace_route(path);
+  if (!route.target) return;
+  view.add_way(route);
+  view.add_grant(route.real_path, rights_for(plan, route, access));
+}
+
+template <class Grant>
+void for_each_shared_grant(const Plan& plan, Grant grant) {
+  for (const std::string& path : plan.settings.library_paths) {
+    grant(path, plan.settings.processes ? Access::kRun : Access::kRead);
+  }
+  grant("/dev/null", Access::kWrite);
+  // A worker has no terminal, so programs that ask for theirs get the true answer.
+  if (plan.settings.processes) grant("/dev/tty", Access::kWrite);
+}
+
+FileView shared_view(const Plan& plan) {
+  FileView view;
+  for_each_shared_grant(plan, [&](const std::string& path, Access access) {
+    show_if_there(plan, view, path, access);
+  });
+  // They lead into /proc/self, where the shim stands in.
+  for (const char* path : {"/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
+    const std::string text = sys::read_link(AT_FDCWD, path);
+    if (!text.empty()) view.add_way({.turns = {"/dev"}, .links = {{path, text}}});
+  }
+  return view;
+}
+
 struct Granted {
+  std::optional<FileView> view;
+  // With a view: the session's own grants, by their real paths.
+  std::map<std::string, sys::Fd> opened;
   std::vector<std::string> paths;
   bool has_root = false;
   // With mounts of its own: each grant, by its path as it was given and by its real one.
@@ -116,17 +174,22 @@ Granted add_rules(const Plan& plan, int ruleset, const Grants& grants) {
     const Route& route = write_routes.emplace_back(trace_route(path));
     if (route.target) writable.push_back(route.real_path);
   }
-  Granted granted;
+  Granted granted{.view = plan.view};
   const auto grant = [&](const std::string& path, const Route& route, Access access) {
     // An earlier worker may have put a link there, to widen the grant, or removed the path.
     if (route.is_steered_from(writable)) return false;
     errno = route.error;
-    if (!route.target || !landlock::grant(ruleset, plan.landlock_abi, route.target, access)) {
+    if (!route.target) sys::fail("grant " + path);
+    if (granted.view) {
+      granted.view->add_way(route);
+      granted.view->add_grant(route.real_path, rights_for(plan, route, access));
+      granted.opened[route.real_path] = copy_of(route.target);
+    } else if (!landlock::grant(ruleset, plan.landlock_abi, route.target, access)) {
       sys::fail("grant " + path);
     }
     granted.paths.push_back(path);
     granted.has_root |= route.real_path.empty();
-    return !plan.seal.empty();
+    return !plan.seal.empty() && plan.settings.shell;
   };
   const auto grant_reading = [&](const std::string& path, const Route& route) {
     if (grant(path, route, Access::kRead)) keep(granted, path, route, false);
@@ -150,7 +213,7 @@ Granted add_rules(const Plan& plan, int ruleset, const Grants& grants) {
   return granted;
 }
 
-// Returns the targets that it has covered. It leaves no descriptor of a grant open.
+// Returns the targets that it has covered.
 std::vector<std::string> mount_covers(const Plan& plan, Granted& granted) {
   std::vector<std::string> covered;
   std::vector<std::pair<std::string, sys::Fd>> due;
@@ -168,8 +231,13 @@ std::vector<std::string> mount_covers(const Plan& plan, Granted& granted) {
       continue;
     }
     covered.push_back(target);
+    if (granted.view) {
+      granted.view->add_way(route);
+      granted.view->add_grant(route.real_path, {true, true, true});
+    }
     due.emplace_back(route.real_path, std::move(source));
   }
+  if (due.empty()) return covered;
   for (const std::string& path : plan.settings.library_paths) {
     const Route route = trace_route(path);
     const auto hides_it = [&](const auto& cover) {
@@ -178,7 +246,6 @@ std::vector<std::string> mount_covers(const Plan& plan, Granted& granted) {
     if (route.target && std::ranges::any_of(due, hides_it)) keep(granted, path, route, false);
   }
   for (const auto& [target, source] : due) mounts::cover(target, source, granted.kept);
-  granted.kept.clear();
   return covered;
 }
 
@@ -222,15 +289,16 @@ Plan confine_template(Settings settings) {
     give_up_privileges(plan, refusals);
     load_allow_list(plan, refusals);
     // With no filter there are no mounts, and so no worker would give it up.
-    if (refusals.namespaces == 0 && plan.seal.empty()) {
-      refusals.namespaces = refusals.seccomp;
-      if (!drop_capabilities()) refusals.privileges = errno;
+    if (refusals.namespaces == 0 && plan.seal.empty() && !drop_capabilities()) {
+      refusals.privileges = errno;
     }
+    if (plan.landlock_abi == 0 && !plan.seal.empty()) plan.view = shared_view(plan);
   }
   if (plan.settings.processes && !plan.can_fork) {
     throw Unavailable(
-        "Policy(processes=True) needs a seccomp listener, by which the host keeps track of child "
-        "processes, and the kernel gives none here. `stepbox doctor` shows what this machine "
+        "Policy(processes=True) needs a seccomp listener and pidfds, by which the host keeps track "
+        "of "
+        "child processes, and one is missing here. `stepbox doctor` shows what this machine "
         "offers.");
   }
   if (plan.settings.has_host_list && refusals.listener != 0) {
@@ -248,15 +316,9 @@ Prepared prepare_worker(const Plan& plan) {
   if (plan.settings.mode != Confinement::kOff) require_single_thread();
   if (plan.landlock_abi > 0) {
     prepared.ruleset = landlock::make_ruleset(plan.landlock_abi, plan.settings.network);
-    for (const std::string& path : plan.settings.library_paths) {
-      grant_if_there(plan, prepared.ruleset.get(), path,
-                     plan.settings.processes ? Access::kRun : Access::kRead);
-    }
-    grant_if_there(plan, prepared.ruleset.get(), "/dev/null", Access::kWrite);
-    // A worker has no terminal, so programs that ask for theirs get the true answer.
-    if (plan.settings.processes) {
-      grant_if_there(plan, prepared.ruleset.get(), "/dev/tty", Access::kWrite);
-    }
+    for_each_shared_grant(plan, [&](const std::string& path, Access access) {
+      grant_if_there(plan, prepared.ruleset.get(), path, access);
+    });
   }
   if (plan.gate.empty()) return prepared;
   if (plan.can_fork) prepared.listener = load_filter_with_listener(plan.gate);
@@ -266,17 +328,20 @@ Prepared prepare_worker(const Plan& plan) {
 
 std::vector<std::string> confine_worker(const Plan& plan, sys::Fd ruleset, const Grants& grants) {
   std::vector<std::string> covered;
-  if (plan.landlock_abi == 0) return covered;
+  if (!plan.guards_files()) return covered;
   if (!plan.seal.empty()) mounts::enter_namespaces();
   Granted granted = add_rules(plan, ruleset.get(), grants);
   if (!plan.seal.empty()) {
     covered = mount_covers(plan, granted);
+    if (granted.view) granted.view->enter(granted.opened);
+    granted.kept.clear();
+    granted.opened.clear();
     seal(plan);
   }
-  landlock::enforce(ruleset.get());
+  if (!plan.view) landlock::enforce(ruleset.get());
   if (!granted.has_root && !refuses_root_folder()) {
     throw Unavailable(
-        "The protection 'files' is missing: Landlock took its rules but ignores them");
+        "The protection 'files' is missing: the kernel took its rules but ignores them");
   }
   for (const std::string& path : granted.paths) try_grant(path);
   for (const std::string& path : plan.settings.package_paths) try_grant(path);
@@ -284,8 +349,16 @@ std::vector<std::string> confine_worker(const Plan& plan, sys::Fd ruleset, const
 }
 
 void confine_compiler(const Plan& plan) {
-  if (plan.landlock_abi == 0) return;
+  if (plan.view) {
+    FileView view;
+    for (const std::string& path : plan.settings.package_paths) {
+      show_if_there(plan, view, path, Access::kWrite);
+    }
+    mounts::enter_namespaces();
+    view.enter({});
+  }
   if (!plan.seal.empty()) seal(plan);
+  if (plan.landlock_abi == 0) return;
   const sys::Fd ruleset = landlock::make_ruleset(plan.landlock_abi, false);
   for (const std::string& path : plan.settings.package_paths) {
     grant_if_there(plan, ruleset.get(), path, Access::kWrite);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "confine/file_view.h"
 #include "stepbox/policy.h"
 #include "sys/fd.h"
 
@@ -37,6 +38,8 @@ struct Settings {
   std::optional<int> landlock_abi_cap;
   bool without_listener = false;
   bool without_namespaces = false;
+  // The host holds a standby or a child by a pidfd, so without those the gate is left out.
+  bool has_pidfds = true;
 };
 
 // A required protection cannot be had. The text names it and the way on.
@@ -56,8 +59,12 @@ struct Plan {
   bool refuses_truncate = false;
   // Compiled once for all workers. Empty where there is no seccomp.
   std::vector<sock_filter> gate;
-  // Empty unless each worker gets mounts of its own, for Grants::covers.
+  // Empty unless each worker gets mounts of its own, for Grants::covers or for `view`.
   std::vector<sock_filter> seal;
+  // Where mounts guard the files in Landlock's place: the grants that all sessions share.
+  std::optional<FileView> view;
+
+  bool guards_files() const { return landlock_abi > 0 || view.has_value(); }
 };
 
 struct Prepared {

@@ -28,7 +28,10 @@ inline constexpr std::uint32_t kSocketTypeMask = 0xF;
 // mount_setattr
 inline constexpr unsigned kAtRecursive = 0x8000;
 inline constexpr std::uint64_t kMountReadOnly = 1;
+inline constexpr std::uint64_t kMountNoSetId = 2;
 inline constexpr std::uint64_t kMountNoDevices = 4;
+inline constexpr std::uint64_t kMountNoPrograms = 8;
+inline constexpr std::uint64_t kMountNoLinks = 0x200000;  // Linux 5.14
 
 struct MountAttributes {
   std::uint64_t set = 0;

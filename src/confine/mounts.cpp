@@ -26,28 +26,6 @@ sys::Fd open_entry(int folder, const std::string& name) {
   return sys::Fd(::openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
 }
 
-// Returns the new mount, which is at `name` in `folder`.
-sys::Fd mount_at(int folder, const std::string& name, const sys::Fd& point, const sys::Fd& source) {
-  sys::check(
-      ::mount(sys::path_of_descriptor(source.get()).c_str(),
-              sys::path_of_descriptor(point.get()).c_str(), nullptr, MS_BIND | MS_REC, nullptr),
-      "mount " + name);
-  sys::Fd mounted = open_entry(folder, name);
-  const auto found = sys::status_of(mounted);
-  const auto wanted = sys::status_of(source);
-  errno = ESTALE;
-  if (!found || !wanted || found->id != wanted->id) sys::fail("find the mount " + name);
-  return mounted;
-}
-
-// A read-only mount alone lets a device be opened for writing.
-void make_read_only(const sys::Fd& mount) {
-  kernel::MountAttributes change{.set = kernel::kMountReadOnly | kernel::kMountNoDevices};
-  sys::check(::syscall(nr::kMountSetattr.native(), mount.get(), "",
-                       AT_EMPTY_PATH | kernel::kAtRecursive, &change, sizeof change),
-             "make a mount read-only");
-}
-
 // Whatever else has the name gives way, a link above all.
 sys::Fd make_entry(int folder, const std::string& name, bool is_folder) {
   const auto is_fit = [&](const sys::Fd& entry) {
@@ -65,11 +43,28 @@ sys::Fd make_entry(int folder, const std::string& name, bool is_folder) {
   return entry;
 }
 
-// Within an earlier mount the way is there already, and nothing may be changed. A link on it leads
-// to a real path, which is kept too.
-void bring_back(const sys::Fd& top, std::string_view rest, const Kept& kept, bool is_in_mount) {
-  const auto status = sys::status_of(kept.source);
-  if (!status) sys::fail("look at " + kept.path);
+// A read-only mount alone lets a device be opened for writing.
+constexpr std::uint64_t kOnlyReadable = kernel::kMountReadOnly | kernel::kMountNoDevices;
+
+}  // namespace
+
+sys::Fd mount_at(int folder, const std::string& name, const sys::Fd& point, const sys::Fd& source) {
+  sys::check(
+      ::mount(sys::path_of_descriptor(source.get()).c_str(),
+              sys::path_of_descriptor(point.get()).c_str(), nullptr, MS_BIND | MS_REC, nullptr),
+      "mount " + name);
+  sys::Fd mounted = open_entry(folder, name);
+  const auto found = sys::status_of(mounted);
+  const auto wanted = sys::status_of(source);
+  errno = ESTALE;
+  if (!found || !wanted || found->id != wanted->id) sys::fail("find the mount " + name);
+  return mounted;
+}
+
+sys::Fd mount_below(const sys::Fd& top, std::string_view rest, const sys::Fd& source,
+                    bool is_in_mount) {
+  const auto status = sys::status_of(source);
+  if (!status) sys::fail("look at " + std::string(rest));
   sys::Fd folder;
   for (;;) {
     const std::string name(rest.substr(0, rest.find('/')));
@@ -77,28 +72,32 @@ void bring_back(const sys::Fd& top, std::string_view rest, const Kept& kept, boo
     const int at = folder ? folder.get() : top.get();
     sys::Fd entry =
         is_in_mount ? open_entry(at, name) : make_entry(at, name, !is_last || status->is_folder());
-    if (const auto found = sys::status_of(entry); !found || S_ISLNK(found->mode)) return;
-    if (is_last) {
-      const sys::Fd mounted = mount_at(at, name, entry, kept.source);
-      // Landlock would give it the rights of the writable folder above it.
-      if (!kept.is_writable) make_read_only(mounted);
-      return;
+    if (is_in_mount) {
+      if (const auto found = sys::status_of(entry); !found || S_ISLNK(found->mode)) return {};
     }
+    if (is_last) return mount_at(at, name, entry, source);
     folder = std::move(entry);
     rest.remove_prefix(name.size() + 1);
   }
 }
 
-}  // namespace
+void restrict(const sys::Fd& mount, std::uint64_t attributes, bool is_recursive) {
+  kernel::MountAttributes change{.set = attributes};
+  sys::check(
+      ::syscall(nr::kMountSetattr.native(), mount.get(), "",
+                AT_EMPTY_PATH | (is_recursive ? kernel::kAtRecursive : 0), &change, sizeof change),
+      "take rights from a mount");
+}
 
-int try_out() {
+int try_out(void (*more)()) {
   const pid_t child = ::fork();
   if (child < 0) return errno;
   if (child == 0) {
     try {
       enter_namespaces();
       const sys::Fd folder = open_entry(AT_FDCWD, "/dev");
-      make_read_only(mount_at(AT_FDCWD, "/dev", folder, folder));
+      restrict(mount_at(AT_FDCWD, "/dev", folder, folder), kOnlyReadable);
+      if (more != nullptr) more();
     } catch (const std::system_error& fault) {
       ::_exit(fault.code().value());
     }
@@ -140,8 +139,11 @@ void cover(const std::string& target, const sys::Fd& source, const std::vector<K
       return holds_it(earlier) && (earlier->is_writable || !each.is_writable);
     };
     if (std::any_of(hidden.begin(), next, suffices)) continue;
-    bring_back(top, std::string_view(each.path).substr(target.size() + 1), each,
-               std::any_of(hidden.begin(), next, holds_it));
+    // A link on the way leads to a real path, which is kept too.
+    const sys::Fd mount = mount_below(top, std::string_view(each.path).substr(target.size() + 1),
+                                      each.source, std::any_of(hidden.begin(), next, holds_it));
+    // It would have the rights of the writable folder above it.
+    if (mount && !each.is_writable) restrict(mount, kOnlyReadable);
   }
 }
 

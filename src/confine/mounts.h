@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -9,12 +10,23 @@
 namespace stepbox::confine::mounts {
 
 // Tries all that follows in a child. Some systems give the namespaces and no rights in them.
-// Returns 0, or the errno of the refusal.
-int try_out();
+// Returns 0, or the errno of the refusal. `more` is called in those namespaces, if it is given.
+int try_out(void (*more)() = nullptr);
 
 // The calling process, which has one thread, keeps its ids and gets every capability over the new
 // namespaces. Its mounts reach no other.
 void enter_namespaces();
+
+// Mounts `source` on `point`, which is at `name` in `folder`. Returns the new mount.
+sys::Fd mount_at(int folder, const std::string& name, const sys::Fd& point, const sys::Fd& source);
+
+// The same at a relative path, on which no link is followed. Its entries are made, unless it
+// `is_in_mount`: the way is then there already, or else the result is empty.
+sys::Fd mount_below(const sys::Fd& top, std::string_view rest, const sys::Fd& source,
+                    bool is_in_mount);
+
+// Adds attributes of kernel.h to a mount, and by default to all below it.
+void restrict(const sys::Fd& mount, std::uint64_t attributes, bool is_recursive = true);
 
 // A file or a folder that is to stay at its path.
 struct Kept {

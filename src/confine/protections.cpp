@@ -34,10 +34,20 @@ std::string listener_advice(int error) {
          "sandbox that holds the listener, and on WSL2 with mirrored networking";
 }
 
-std::string namespace_advice(int error) {
+std::string pidfd_advice(int /*error*/) {
+  return "the kernel gives no pidfd, so rollback, fork() and Limits.threads are unavailable; that "
+         "needs Linux 5.4 or later, outside gVisor";
+}
+
+std::string no_namespace(int error) {
   return "the kernel gives no user namespace with mounts" + cause(error) +
-         ", as in Docker and on Ubuntu 24.04, so /tmp and /var/tmp are closed to the code; TMPDIR "
-         "names a private folder all the same";
+         ", as in Docker and on Ubuntu 24.04";
+}
+
+std::string namespace_advice(int error) {
+  return no_namespace(error) +
+         ", so /tmp and /var/tmp are closed to the code; TMPDIR names a private folder all the "
+         "same";
 }
 
 std::string network_guard(const Settings& given) {
@@ -76,12 +86,19 @@ std::vector<Protection> describe(const Plan& plan, const Refusals& refusals) {
     return "capabilities could not be dropped" + cause(error) +
            "; allow the capset and prctl system calls";
   };
+  const auto file_advice = [&](int error) {
+    return landlock_advice(error) + ". A mount namespace would do in its place, but " +
+           no_namespace(refusals.namespaces);
+  };
+  // Both ways of guarding files leave modes, times and attributes to seccomp.
+  const bool lacks_only_seccomp =
+      refusals.seccomp != 0 && (refusals.landlock == 0 || refusals.namespaces == 0);
+  const auto gate_advice = plan.settings.has_pidfds ? listener_advice : pidfd_advice;
   std::vector<Protection> rows{
-      // Landlock leaves modes, times and attributes to seccomp.
-      refusals.landlock == 0 && refusals.seccomp != 0
-          ? row("files", refusals.seccomp, "", seccomp_advice)
-          : row("files", refusals.landlock, "Landlock ABI " + std::to_string(plan.landlock_abi),
-                landlock_advice),
+      lacks_only_seccomp ? row("files", refusals.seccomp, "", seccomp_advice)
+      : plan.view ? row("files", 0, "a mount namespace that holds only the grants", file_advice)
+                  : row("files", refusals.landlock,
+                        "Landlock ABI " + std::to_string(plan.landlock_abi), file_advice),
       row("network", refusals.seccomp, network_guard(plan.settings), seccomp_advice),
       row("processes", refusals.seccomp,
           plan.settings.processes ? "children are confined and limited with the worker"
@@ -91,12 +108,15 @@ std::vector<Protection> describe(const Plan& plan, const Refusals& refusals) {
       row("syscalls", refusals.seccomp, "a seccomp allow-list", seccomp_advice),
       row("privileges", refusals.privileges, "no capabilities, and no_new_privs", privilege_advice),
       row(kGate, refusals.listener, "the host decides each fork, thread and signal",
-          refusals.seccomp == 0 ? listener_advice : seccomp_advice),
+          refusals.seccomp == 0 ? gate_advice : seccomp_advice),
   };
   if (plan.settings.shell) {
-    rows.push_back(row(kTmp, refusals.namespaces,
-                       "/tmp and /var/tmp are the session's own, unless a grant includes them",
-                       namespace_advice));
+    rows.push_back(
+        refusals.namespaces == 0 && refusals.seccomp != 0
+            ? row(kTmp, refusals.seccomp, "", seccomp_advice)
+            : row(kTmp, refusals.namespaces,
+                  "/tmp and /var/tmp are the session's own, unless a grant includes them",
+                  namespace_advice));
   }
   return rows;
 }

@@ -26,11 +26,12 @@ void go_to_root(Route& route) {
 }
 
 // Puts the link's text in front of what is left of the path. False, with errno set, if it cannot.
-bool follow(Route& route, int link, std::string& rest) {
+bool follow(Route& route, int link, const std::string& name, std::string& rest) {
   std::array<char, PATH_MAX> text;
   const ssize_t size = ::readlinkat(link, "", text.data(), text.size());
   if (size <= 0) return false;
-  rest.insert(0, std::string(text.data(), static_cast<std::size_t>(size)) + "/");
+  std::string& known = route.links[route.real_path + "/" + name];
+  rest.insert(0, known.assign(text.data(), static_cast<std::size_t>(size)) + "/");
   if (text[0] == '/') go_to_root(route);
   errno = ELOOP;
   return route.turns.size() <= kMaxLinks;
@@ -69,7 +70,7 @@ Route trace_route(const std::string& absolute_path) {
       continue;
     }
     route.turns.push_back(route.real_path);
-    if (found && follow(route, next.get(), rest)) continue;
+    if (found && follow(route, next.get(), name, rest)) continue;
     route.error = errno;
     route.target.reset();
     break;

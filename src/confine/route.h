@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,6 +18,8 @@ struct Route {
   std::string real_path;
   // The real paths of the folders that held a link on the way, or the name that failed.
   std::vector<std::string> turns;
+  // The text of each link on the way, by the link's real path.
+  std::map<std::string, std::string> links;
 
   // Whoever can write below one of `folders` could have chosen where this leads.
   bool is_steered_from(std::span<const std::string> folders) const;

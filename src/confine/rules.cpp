@@ -9,6 +9,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include <cerrno>
 #include <csignal>
@@ -209,8 +210,9 @@ std::vector<Rule> allow_list(const Circumstances& given) {
     {{kSchedSetaffinity}, kRefuse, "its own scheduling only", {allow_if({is(0, {0})})}},
     {{kSetpriority}, kRefuse, "its own priority only",
      {allow_if({is(0, {PRIO_PROCESS}), is(1, {0})})}},
-    {{kPrctl}, kRefuse, "names, queries and giving up; not the death signal, dumpability or reaping",
-     {allow_if({is(0, {PR_SET_NAME, PR_GET_NAME, kernel::kPrSetVma, PR_GET_DUMPABLE,
+    {{kPrctl}, kRefuse, "names, queries and giving up; not dumpability, reaping or outliving a relay",
+     {allow_if({is(0, {PR_SET_PDEATHSIG}), is(1, {SIGKILL})}),
+      allow_if({is(0, {PR_SET_NAME, PR_GET_NAME, kernel::kPrSetVma, PR_GET_DUMPABLE,
                        PR_GET_SECCOMP, PR_GET_NO_NEW_PRIVS, PR_CAPBSET_READ, PR_CAPBSET_DROP,
                        kernel::kPrGetAuxv, kernel::kPrSveGetVl, kernel::kPrSmeGetVl})})}},
 
@@ -250,7 +252,7 @@ std::vector<Rule> allow_list(const Circumstances& given) {
   };
   // clang-format on
   if (given.has_own_mounts) {
-    rules.insert(rules.begin(), {{kUnshare, kMount, kMountSetattr, kCapset},
+    rules.insert(rules.begin(), {{kUnshare, kMount, kMountSetattr, kChroot, kCapset},
                                  kAllow,
                                  "make a worker's mounts; the seal then takes them away"});
   }
@@ -302,7 +304,15 @@ std::vector<Rule> gate_rules(const Circumstances& given) {
 }
 
 std::vector<Rule> seal_rules() {
-  return {{{kUnshare, kMount, kMountSetattr, kCapset, kSeccomp}, kRefuse, "the set-up is over"}};
+  const auto plain = [](unsigned mode) {
+    return std::vector{allow_if({is(mode, {0, S_IFREG, S_IFIFO}, S_IFMT)})};
+  };
+  constexpr std::string_view kReason = "no socket or whiteout, which only Landlock would refuse";
+  return {{{kUnshare, kMount, kMountSetattr, kChroot, kCapset, kSeccomp},
+           kRefuse,
+           "the set-up is over"},
+          {{kMknod}, refuse(EACCES), kReason, plain(1)},
+          {{kMknodat}, refuse(EACCES), kReason, plain(2)}};
 }
 
 Program seal_filter(Arch arch) { return compile(seal_rules(), kAllow, arch); }

@@ -49,17 +49,17 @@ sys::Process start_template(char** command, int socket, int log) {
 void serve(char** command) {
   const sys::Fd signals = take_over_signals();
   sys::Process current_template;
-  const pid_t host = ::getppid();
+  const HostWatch host;
   for (bool host_is_late = false;;) {
-    pollfd watched[] = {{wire::kHostPidFd, POLLIN, 0},
+    pollfd watched[] = {host.to_poll(),
                         {signals.get(), POLLIN, 0},
                         {wire::kHostSocketFd, POLLIN, 0},
                         {host_is_late ? -1 : wire::kWatchdogFd, POLLIN, 0}};
-    const int timeout = host_is_late ? kLateHostPeriodMs : -1;
+    const int timeout = host_is_late ? kLateHostPeriodMs : host.poll_timeout();
     sys::check(sys::retry_interrupted([&] { return ::poll(watched, 4, timeout); }), "wait");
-    if (watched[0].revents != 0) return;
+    if (host.has_gone(watched[0])) return;
     host_is_late = watched[3].revents != 0;
-    if (host_is_late && is_stopped(host)) hold_descendants();
+    if (host_is_late && is_stopped(host.pid())) hold_descendants(host);
     if (watched[1].revents != 0) {
       signalfd_siginfo info{};
       sys::check(::read(signals.get(), &info, sizeof info), "read a signal");

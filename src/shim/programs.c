@@ -23,7 +23,8 @@ bool make_absolute(int start, const char* path, char* whole, size_t room) {
     for (int rest = start; rest >= 0; rest = rest < 10 ? -1 : rest / 10) {
       *digit-- = (char)('0' + (rest % 10));
     }
-    size = (size_t)readlink(start == AT_FDCWD ? "/proc/self/cwd" : link, whole, room);
+    size = (size_t)(start == AT_FDCWD ? syscall(SYS_getcwd, whole, room) - 1
+                                      : readlink(link, whole, room));
     if (size >= room) return false;
     if (path[0] != '\0') whole[size++] = '/';
   }
@@ -32,7 +33,35 @@ bool make_absolute(int start, const char* path, char* whole, size_t room) {
   return true;
 }
 
+// The number of the descriptor that a path such as /dev/stdin or /dev/fd/63 names, or -1.
+static int descriptor_named(const char* path) {
+  static const char* const kStandard[] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
+  static const char* const kFolders[] = {"/dev/fd/", "/proc/self/fd/"};
+  for (int fd = 0; fd < 3; ++fd) {
+    if (strcmp(path, kStandard[fd]) == 0) return fd;
+  }
+  for (int i = 0; i < 2; ++i) {
+    if (strncmp(path, kFolders[i], strlen(kFolders[i])) != 0) continue;
+    const char* const digits = path + strlen(kFolders[i]);
+    const size_t count = strspn(digits, "0123456789");
+    if (count > 0 && count < 9 && digits[count] == '\0') return (int)strtol(digits, NULL, 10);
+  }
+  return -1;
+}
+
+// Where there is no /proc, such a path gives a copy of the descriptor, as it does on BSD.
+static int copy_descriptor_named(const char* path, int flags) {
+  const int fd = descriptor_named(path);
+  if (fd < 0 || access("/proc/self/fd", F_OK) == 0) return -1;
+  const int held = fcntl(fd, F_GETFL);
+  const bool suffices = (held & O_ACCMODE) == O_RDWR || (held & O_ACCMODE) == (flags & O_ACCMODE);
+  if (held < 0 || (held & O_PATH) != 0 || !suffices) return -1;
+  return fcntl(fd, (flags & O_CLOEXEC) != 0 ? F_DUPFD_CLOEXEC : F_DUPFD, 0);
+}
+
 int open_in_proc(int start, const char* path, int flags) {
+  const int copy = copy_descriptor_named(path, flags);
+  if (copy >= 0) return copy;
   char whole[kLongestProcPath];
   if ((flags & (O_ACCMODE | O_CREAT)) != O_RDONLY ||
       !make_absolute(start, path, whole, sizeof whole) ||
@@ -47,9 +76,9 @@ int open_in_proc(int start, const char* path, int flags) {
 }
 
 FILE* open_stream_in_proc(const char* path, const char* mode) {
-  const int access = strpbrk(mode, "wa+") == NULL ? O_RDONLY : O_RDWR;
-  const int fd = open_in_proc(AT_FDCWD, path, access | (strchr(mode, 'e') ? O_CLOEXEC : 0));
-  return fd < 0 ? NULL : fdopen(fd, "r");
+  const int rights = strchr(mode, '+') ? O_RDWR : mode[0] == 'r' ? O_RDONLY : O_WRONLY;
+  const int fd = open_in_proc(AT_FDCWD, path, rights | (strchr(mode, 'e') ? O_CLOEXEC : 0));
+  return fd < 0 ? NULL : fdopen(fd, mode);
 }
 
 DIR* open_folder_in_proc(const char* path) {
@@ -72,7 +101,8 @@ static FILE* open_temporary_stream(void) {
 
 EXPORTED FILE* tmpfile(void) {
   FILE* const stream = NEXT(tmpfile)();
-  return stream != NULL || errno != EACCES ? stream : open_temporary_stream();
+  const bool is_closed = errno == EACCES || errno == EROFS || errno == ENOENT;
+  return stream != NULL || !is_closed ? stream : open_temporary_stream();
 }
 
 #ifdef __GLIBC__

@@ -7,7 +7,7 @@
 #include "wire/failed_call.h"
 
 // A second try at what was refused, which under a shell succeeds for the session's own entries in
-// /proc. They fail with EACCES.
+// /proc, and where there is no /proc, for the process's own descriptors. They fail with EACCES.
 int open_in_proc(int start, const char* path, int flags);
 FILE* open_stream_in_proc(const char* path, const char* mode);
 DIR* open_folder_in_proc(const char* path);

@@ -29,8 +29,8 @@ static struct Refusal {
 static atomic_uint refusals_noted;
 
 void note_refusal(const struct FailedCall* call, int error) {
-  static const int kOfRefusals[] = {EPERM,     EACCES,     EAGAIN,        EXDEV,  ENOSYS,
-                                    EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
+  static const int kOfRefusals[] = {EPERM, EACCES,    EAGAIN,     EXDEV,         ENOSYS,
+                                    EROFS, EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
   bool may_be_refusal = false;
   for (size_t i = 0; i < sizeof kOfRefusals / sizeof *kOfRefusals; ++i) {
     may_be_refusal |= error == kOfRefusals[i];

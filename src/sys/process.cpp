@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -29,22 +30,42 @@ Duration read_clock(clockid_t clock) {
 
 }  // namespace
 
+bool has_pidfds() {
+  // With arguments that are wrong, so that it takes no descriptor and reaches no process.
+  static const bool has = [] {
+    siginfo_t info{};
+    return ::syscall(kPidfdOpen, -1, 0) < 0 && errno == EINVAL &&
+           ::syscall(kPidfdSendSignal, INT32_MAX, 0, nullptr, 0) < 0 && errno == EBADF &&
+           ::waitid(static_cast<idtype_t>(kWaitByPidfd), INT32_MAX, &info, WEXITED | WNOHANG) < 0 &&
+           errno == EBADF;
+  }();
+  return has;
+}
+
 Fd open_pidfd(pid_t pid) { return Fd(static_cast<int>(::syscall(kPidfdOpen, pid, 0))); }
 
 Process& Process::operator=(Process&& other) noexcept {
   kill();
   pid_ = other.pid_;
-  pidfd_ = std::move(other.pidfd_);
+  handle_ = std::move(other.handle_);
   return *this;
 }
 
 void Process::signal(int number) const noexcept {
-  if (pidfd_) ::syscall(kPidfdSendSignal, pidfd_.get(), number, nullptr, 0);
+  if (!handle_) return;
+  if (has_pidfds()) {
+    ::syscall(kPidfdSendSignal, handle_.get(), number, nullptr, 0);
+    return;
+  }
+  const auto order = static_cast<unsigned char>(number);
+  const bool is_sent = ::send(handle_.get(), &order, 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1;
+  // The parent then kills it, once it has caught up.
+  if (!is_sent && number == SIGKILL) ::shutdown(handle_.get(), SHUT_WR);
 }
 
 void Process::kill() const noexcept { signal(SIGKILL); }
 
-bool Process::ended() const { return !pidfd_ || wait_readable(pidfd_.get(), Instant{}); }
+bool Process::ended() const { return !handle_ || wait_readable(handle_.get(), Instant{}); }
 
 bool signal_if(pid_t pid, int number, const std::function<bool()>& is_meant) {
   const Fd pidfd = open_pidfd(pid);
@@ -117,13 +138,14 @@ Process spawn(char* const* argv, char* const* environment, std::initializer_list
   errno = ::posix_spawn(&pid, argv[0], &actions, &attributes, argv, environment);
   if (errno != 0) fail(std::string("start ") + argv[0]);
   copies.clear();
+  if (!has_pidfds()) return {pid, {}};
   Fd pidfd = open_pidfd(pid);
   if (!pidfd) {
     const int code = errno;
     ::kill(pid, SIGKILL);
     ::waitpid(pid, nullptr, 0);
     errno = code;
-    fail("open a pidfd (Linux 5.4 or later is needed)");
+    fail("open a pidfd");
   }
   return {pid, std::move(pidfd)};
 }
@@ -131,8 +153,8 @@ Process spawn(char* const* argv, char* const* environment, std::initializer_list
 void reap(const Process& child) {
   siginfo_t info{};
   retry_interrupted([&] {
-    return ::waitid(static_cast<idtype_t>(kWaitByPidfd), static_cast<id_t>(child.fd()), &info,
-                    WEXITED);
+    return ::waitid(child ? static_cast<idtype_t>(kWaitByPidfd) : P_PID,
+                    static_cast<id_t>(child ? child.fd() : child.pid()), &info, WEXITED);
   });
 }
 

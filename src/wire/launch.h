@@ -21,7 +21,7 @@ inline constexpr std::uint32_t kProtocolVersion = 1;
 // In the keeper and the template.
 inline constexpr int kHostSocketFd = 3;
 inline constexpr int kExitReportFd = 4;
-// In the keeper alone.
+// In the keeper alone. The first is /dev/null where there are no pidfds.
 inline constexpr int kHostPidFd = 5;
 inline constexpr int kWatchdogFd = 6;
 inline constexpr int kSuspensionFd = 7;
@@ -88,9 +88,10 @@ struct TemplateReady {
   std::vector<Protection> protections;
   bool can_fork = true;
   bool has_own_mounts = false;
+  bool hides_proc = false;
 
   auto fields() {
-    return std::tie(failure, is_callers_mistake, protections, can_fork, has_own_mounts);
+    return std::tie(failure, is_callers_mistake, protections, can_fork, has_own_mounts, hides_proc);
   }
 };
 

@@ -10,7 +10,9 @@ namespace stepbox::wire {
 enum class InnerLimit : std::uint32_t { kAllocation, kOperations, kWhileIterations };
 
 enum class NoticeKind : std::uint32_t {
-  kHello,        // A new worker. Carries its pidfd and, if it has a gate, the listener.
+  // A new worker. Carries its pidfd and, if it has a gate, the listener. If `detail` is kIsRelayed,
+  // it carries nothing, and follows another that carries the line to its relay.
+  kHello,
   kSample,       // The answer to the sample signal. `detail` is 1 if Done has been sent.
   kLimit,        // `detail` is an InnerLimit. The worker waits for a kill or an interrupt.
   kFault,        // `detail` is the fatal signal.
@@ -29,8 +31,15 @@ enum class NoticeKind : std::uint32_t {
   kNeedsMemoryMap,
   kNeedsDescriptorInfo,
   kNeedsPipeCopy,
+  // Likewise, but at any time, from a worker that has no /proc: with one descriptor more, its link
+  // in /proc, or a new description of it with the flags `detail`; and the worker's count of
+  // threads.
+  kNeedsDescriptorName,
+  kNeedsNewDescription,
+  kNeedsThreadCount,
 };
 
+inline constexpr std::uint32_t kIsRelayed = 1;
 inline constexpr std::uint32_t kThreadsNotParked = 1 << 16;
 
 enum StandbyTrait : std::uint32_t {

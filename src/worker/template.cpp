@@ -18,6 +18,7 @@
 #include "worker/cpython/heap.h"
 #include "worker/cpython/observers.h"
 #include "worker/guards/guards.h"
+#include "worker/relay.h"
 #include "worker/runtime/checkpoint/copy_ahead.h"
 #include "worker/runtime/checkpoint/threads.h"
 #include "worker/runtime/child_processes.h"
@@ -62,7 +63,8 @@ void tell_guest(const confine::Plan& plan) {
     if (each.active) py::check(PyList_Append(active.get(), py::text(each.name).get()));
   }
   guest_function("startup", "note_protections")(active,
-                                                py::Ref::own(PyLong_FromLong(plan.landlock_abi)));
+                                                py::Ref::own(PyLong_FromLong(plan.landlock_abi)),
+                                                py::Ref::borrow(plan.view ? Py_True : Py_False));
   failed_calls::listen();
 }
 
@@ -74,7 +76,8 @@ confine::Plan confine_self(const wire::TemplateSetup& setup) {
                              .shell = setup.shell,
                              .landlock_abi_cap = setup.landlock_abi_cap,
                              .without_listener = setup.without_listener,
-                             .without_namespaces = setup.without_namespaces};
+                             .without_namespaces = setup.without_namespaces,
+                             .has_pidfds = sys::has_pidfds()};
   const auto flag = [](bool value) { return py::Ref::own(PyBool_FromLong(value)); };
   settings.library_paths = paths_in(guest_function("startup", "readable_paths")(
       flag(setup.network), flag(setup.has_host_list), flag(setup.processes), flag(setup.shell)));
@@ -143,10 +146,11 @@ std::optional<confine::Plan> get_ready(const wire::TemplateSetup& setup,
     ready.failure = py::utf8(guest_function("startup", "lost_library")().get());
     if (!ready.failure.empty()) return std::nullopt;
     if (plan.refuses_truncate) guest_function("compat.libraries", "truncate_by_descriptor")();
-    if (plan.landlock_abi > 0) report_uncompiled_files();
+    if (plan.guards_files()) report_uncompiled_files();
     tell_guest(plan);
-    ready.can_fork = plan.can_fork;
+    ready.can_fork = plan.can_fork && plan.settings.has_pidfds;
     ready.has_own_mounts = !plan.seal.empty();
+    ready.hides_proc = state.lacks_proc = plan.view.has_value();
     ready.protections = plan.protections;
     return plan;
   } catch (const confine::Unavailable& missing) {
@@ -161,25 +165,29 @@ void volunteer_for_oom_kill() {
   [[maybe_unused]] const ssize_t written = ::write(score.get(), "500", 3);
 }
 
+void greet_host(int control, const wire::Notice& hello, std::initializer_list<int> fds) {
+  if (sys::send_packet(control, std::as_bytes(std::span(&hello, 1)), fds)) return;
+  // The kernel counts the unread descriptors of all of a user's processes against this limit.
+  sys::fail(errno == ETOOMANYREFS ? "pass descriptors to the host (raise ulimit -n)"
+                                  : "greet the host");
+}
+
 [[noreturn]] void become_worker(const confine::Plan& plan, wire::LinkEnds link) {
   ::dup2(link.standard_error.get(), STDERR_FILENO);  // Where the host looks if this fails.
   std::signal(SIGCHLD, SIG_DFL);
+  const bool is_relayed = !plan.settings.has_pidfds;
+  const wire::Notice hello{wire::NoticeKind::kHello, is_relayed ? wire::kIsRelayed : 0};
+  if (is_relayed) greet_host(link.control.get(), hello, {fork_below_relay().get()});
   // A session of its own: in a mere process group, the worker's death would hang up its standby.
   sys::check(::setsid(), "start a session");
   install_link(std::move(link));
   if (state.has_processes) unlink_forked_children();
   PyOS_AfterFork_Child();
   guest_function("compat.seeds", "renew")();
-  sys::Fd pidfd = sys::open_pidfd(::getpid());
-  if (!pidfd) sys::fail("open a pidfd");
+  sys::Fd pidfd = is_relayed ? sys::Fd() : sys::open_pidfd(::getpid());
+  if (!pidfd && !is_relayed) sys::fail("open a pidfd");
   confine::Prepared prepared = confine::prepare_worker(plan);
-  const wire::Notice hello{wire::NoticeKind::kHello};
-  if (!sys::send_packet(kControlFd, std::as_bytes(std::span(&hello, 1)),
-                        {pidfd.get(), prepared.listener.get()})) {
-    // The kernel counts the unread descriptors of all of a user's processes against this limit.
-    sys::fail(errno == ETOOMANYREFS ? "pass descriptors to the host (raise ulimit -n)"
-                                    : "greet the host");
-  }
+  greet_host(kControlFd, hello, {pidfd.get(), prepared.listener.get()});
   pidfd.reset();
   prepared.listener.reset();
   serve_session(Session::current(), plan, std::move(prepared.ruleset));

@@ -1,6 +1,7 @@
 """Sandboxes that stand for each kind of kernel, and the things that their code aims at."""
 
 import contextlib
+import ctypes
 import os
 import platform
 import subprocess
@@ -36,12 +37,17 @@ class Kernel:
             return stepbox.Pool(policy=policy, **options)
 
 
-GATED = {"abi1": Kernel(1), "abi3": Kernel(3), "abi5": Kernel(5), "newest": Kernel()}
-CONFINED = {
-    **GATED,
-    "abi1-no-listener": Kernel(1, has_listener=False),
-    "newest-no-listener": Kernel(has_listener=False),
-}
+# landlock_create_ruleset(NULL, 0, LANDLOCK_CREATE_RULESET_VERSION)
+NEWEST_ABI = max(ctypes.CDLL(None).syscall(*map(ctypes.c_long, (444, 0, 0, 1))), 0)
+# Without Landlock a mount namespace guards the files, and what is not granted is not there.
+HIDES_FILES = NEWEST_ABI == 0
+
+GATED = {"newest": Kernel()}
+CONFINED = {"newest-no-listener": Kernel(has_listener=False)}
+if not HIDES_FILES:
+    GATED = {"abi1": Kernel(1), "abi3": Kernel(3), "abi5": Kernel(5), **GATED}
+    CONFINED["abi1-no-listener"] = Kernel(1, has_listener=False)
+CONFINED = GATED | CONFINED
 CONTROL = {"control": Kernel(confinement="off")}
 
 # Calls that libc does not wrap everywhere. From 424 up, all architectures share their numbers.
@@ -99,6 +105,7 @@ class Sandbox:
         # To a session, another's listener or process is not there, nor is the machine's /tmp.
         self._refusals += ["ConnectionRefusedError"] * (processes or shell)
         self._refusals += ["FileNotFoundError", "ProcessLookupError"] * shell
+        self._refusals += ["FileNotFoundError"] * HIDES_FILES
         self.is_control = kernel.confinement == "off"
         self._pools = pools
         self._stack = stack

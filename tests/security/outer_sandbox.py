@@ -14,6 +14,8 @@ import sys
 NAMES = ("seccomp", "capset", "unshare", "kcmp", "mount", "socket", "mkdirat")
 NATIVE = {"x86_64": (317, 126, 272, 312, 165, 41, 258), "aarch64": (277, 91, 97, 272, 40, 198, 34)}
 NUMBERS = dict(zip(NAMES, NATIVE[platform.machine()], strict=True)) | {
+    "pidfd_send_signal": 424,
+    "pidfd_open": 434,
     "clone3": 435,
     "close_range": 436,
     "pidfd_getfd": 438,

@@ -24,6 +24,7 @@ _SYSTEM = (
     "/lib",
     "/lib64",
     "/etc/ld.so.cache",
+    "/etc/alternatives",  # Only links, by which Debian and RHEL reach some libraries and programs.
     "/etc/localtime",
     "/etc/timezone",
     "/etc/os-release",

@@ -28,6 +28,7 @@ class Confinement:
 
     protections: tuple[str, ...] = ()  # The names of those that are active.
     landlock_abi = 0
+    hides_files = False  # In Landlock's place, a root folder of its own holds only the grants.
     network = has_host_list = processes = shell = False
 
 
@@ -75,8 +76,9 @@ def readable_paths(network: bool, has_host_list: bool, processes: bool, shell: b
     return default_grants
 
 
-def note_protections(active: list[str], landlock_abi: int) -> None:
+def note_protections(active: list[str], landlock_abi: int, hides_files: bool) -> None:
     confinement.protections, confinement.landlock_abi = tuple(active), landlock_abi
+    confinement.hides_files = hides_files
 
 
 def lost_library() -> str:

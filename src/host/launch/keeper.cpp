@@ -30,8 +30,8 @@ Keeper::Keeper(const std::string& program, const std::string& folder,
   auto reports = sys::make_pipe();
   sys::set_nonblocking(reports.read.get());
   sys::set_nonblocking(reports.write.get());
-  const sys::Fd host = sys::open_pidfd(::getpid());
-  if (!host) sys::fail("open a pidfd (Linux 5.4 or later is needed)");
+  const sys::Fd host = sys::has_pidfds() ? sys::open_pidfd(::getpid()) : sys::Fd();
+  if (!host && sys::has_pidfds()) sys::fail("open a pidfd");
 
   std::vector<std::string> arguments{program, folder};
   arguments.insert(arguments.end(), template_command.arguments.begin(),
@@ -54,7 +54,7 @@ Keeper::~Keeper() {
 // A dying process closes its descriptors some time before its pidfd tells of it. The keeper never
 // writes, so a readable socket is a closed one.
 bool Keeper::ended() const {
-  return sys::wait_readable(socket_.get(), sys::Instant{}) || process_.ended();
+  return sys::wait_readable(socket_.get(), sys::Instant{}) || (process_ && process_.ended());
 }
 
 bool Keeper::start_template(int socket, int log) const {

@@ -76,17 +76,22 @@ bool TemplateClient::order_compiler(int orders) const {
 }
 
 std::optional<FreshWorker> await_worker(LinkEnds link, std::string& complaint) {
-  if (!sys::wait_readable(link.control.get(), sys::Clock::now() + kForkDeadline)) {
+  // No code has run in this process yet, so its descriptors can be believed.
+  const sys::Instant deadline = sys::Clock::now() + kForkDeadline;
+  wire::Notice hello;
+  const auto receive = [&] {
+    if (!sys::wait_readable(link.control.get(), deadline)) return sys::Packet{};
+    sys::Packet packet =
+        sys::receive_packet(link.control.get(), std::as_writable_bytes(std::span(&hello, 1)), 2);
+    errno = EMFILE;
+    if (packet.lost_fds) sys::fail("take over a worker");
+    return packet;
+  };
+  sys::Packet packet = receive();
+  if (hello.detail == wire::kIsRelayed && receive().size <= 0) packet.fds = {};
+  if (!packet.fds[0] && sys::Clock::now() >= deadline) {
     complaint = "the template did not answer";
     return std::nullopt;
-  }
-  // No code has run in this process yet, so its descriptors can be believed.
-  wire::Notice hello;
-  sys::Packet packet =
-      sys::receive_packet(link.control.get(), std::as_writable_bytes(std::span(&hello, 1)), 2);
-  if (packet.lost_fds) {
-    errno = EMFILE;
-    sys::fail("take over a worker");
   }
   if (!packet.fds[0]) {
     complaint = last_words(link.standard_error.get());

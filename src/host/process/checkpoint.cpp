@@ -1,11 +1,10 @@
 #include "host/process/checkpoint.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <csignal>
 #include <system_error>
 
+#include "host/process/help.h"
 #include "sys/proc_files.h"
 
 namespace stepbox::host {
@@ -51,8 +50,8 @@ void Checkpoint::hear(const wire::Notice& notice, sys::Packet packet) {
     parked_ = notice;
     line_ = std::move(packet.fds.front());
     if (!line_) failure_ = "too many files are open";
-  } else if (notice.kind >= wire::NoticeKind::kNeedsMemoryMap) {
-    if (packet.fds.front() && ++requests_for_help_ <= kMostRequestsForHelp) help(notice, packet);
+  } else if (is_request_for_help(notice)) {
+    if (++requests_for_help_ <= kMostRequestsForHelp) give_help(worker_, notice, packet);
   } else if (sender == worker_.pid()) {
     gave_up_ = gave_up_ || notice.kind == wire::NoticeKind::kFault ||
                notice.kind == wire::NoticeKind::kExit ||
@@ -79,20 +78,6 @@ void Checkpoint::identify(pid_t child) {
     child_.signal(SIGSTOP);
     group_.admit(child, {.threads = 1});
   }
-}
-
-// Whoever asks, the answer is of the worker's own memory and descriptors.
-void Checkpoint::help(const wire::Notice& notice, const sys::Packet& request) {
-  if (notice.kind == wire::NoticeKind::kNeedsPipeCopy) {
-    ::tee(request.fds[1].get(), request.fds[2].get(), INT32_MAX, SPLICE_F_NONBLOCK);
-    return;
-  }
-  const std::string leaf = notice.kind == wire::NoticeKind::kNeedsMemoryMap
-                               ? "maps"
-                               : "fdinfo/" + std::to_string(notice.detail);
-  const sys::Fd file(::open(sys::proc_path(worker_.pid(), leaf).c_str(), O_RDONLY | O_CLOEXEC));
-  // The pid was the worker's when the file was opened, if the worker is there still.
-  if (file && !worker_.ended()) sys::send_descriptors(request.fds.front().get(), {file.get()});
 }
 
 void Checkpoint::look_for_dead_child() {

@@ -78,7 +78,6 @@ class Checkpoint {
  private:
   bool is_earlier_copy(pid_t child) const;
   void identify(pid_t child);
-  void help(const wire::Notice& notice, const sys::Packet& request);
   ProcessGroup::Allowance allowance() const;
 
   ProcessGroup& group_;

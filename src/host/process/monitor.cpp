@@ -46,7 +46,8 @@ void Monitor::kill_processes() {
   if (!gate) return;
   const pid_t worker = tree_.worker().pid();
   // Killing the group also catches a fork in flight, and an unconfined worker's own children.
-  const bool whole_group = !tree_.children() &&
+  // A relay does that itself.
+  const bool whole_group = sys::has_pidfds() && !tree_.children() &&
                            gate->group().size() == 1 + checkpointer_.processes() &&
                            !tree_.worker().ended();
   if (whole_group) gate->group().kill_all();

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "host/process/help.h"
 #include "host/process/monitor.h"
 #include "sys/packets.h"
 
@@ -41,9 +42,10 @@ void Monitor::on_ready(int tag) {
 void Monitor::read_notices() {
   for (int count = 0; control_ && count < kNoticesAtOnce; ++count) {
     wire::Notice notice;
+    const bool always_helps = tree_.gate() && tree_.gate()->hides_proc();
     sys::Packet packet =
         sys::receive_packet(control_.get(), std::as_writable_bytes(std::span(&notice, 1)),
-                            checkpointer_.is_under_way() ? 1 : 0, MSG_DONTWAIT);
+                            always_helps || checkpointer_.is_under_way() ? 1 : 0, MSG_DONTWAIT);
     if (packet.size < 0 && errno == EAGAIN) return;
     // An empty message has a sender, and the end has none.
     if (packet.size <= 0 && packet.sender == 0) {
@@ -51,7 +53,9 @@ void Monitor::read_notices() {
       return;
     }
     if (static_cast<std::size_t>(packet.size) != sizeof notice) continue;
-    if (checkpointer_.is_under_way()) {
+    if (always_helps && is_request_for_help(notice)) {
+      give_help(tree_.worker(), notice, packet);
+    } else if (checkpointer_.is_under_way()) {
       if (checkpointer_.hear(notice, std::move(packet))) conclude_checkpoint();
     } else if (in_step() && packet.sender == tree_.worker().pid()) {
       if (notice.kind == wire::NoticeKind::kSample) {

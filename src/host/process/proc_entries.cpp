@@ -6,6 +6,7 @@
 #include <array>
 #include <charconv>
 
+#include "sys/file_status.h"
 #include "sys/process.h"
 
 namespace stepbox::host {
@@ -60,7 +61,7 @@ std::optional<ProcEntry> served_entry(std::string_view path, pid_t process, pid_
 }  // namespace
 
 void open_proc_entry(int listener, const confine::GateRequest& request, pid_t process,
-                     Children& tree) {
+                     Children& tree, bool gives_folders) {
   const std::size_t first = request.is(confine::nr::kOpenat) ? 1 : 0;
   const auto path = sys::read_text_of(request.caller, request.arguments[first], kLongestProcPath);
   const auto entry = path ? served_entry(*path, process, request.caller) : std::nullopt;
@@ -84,6 +85,10 @@ void open_proc_entry(int listener, const confine::GateRequest& request, pid_t pr
                                         : -1);
   if (!file) {
     confine::answer_request(listener, request, errno);
+    return;
+  }
+  if (const auto status = sys::status_of(file); !gives_folders && (!status || !status->is_file())) {
+    confine::answer_request(listener, request, EACCES);
     return;
   }
   confine::answer_with_descriptor(listener, request, file.get(), (flags & O_CLOEXEC) != 0);

@@ -49,6 +49,7 @@ Pool::Pool(PoolSettings settings)
     const wire::TemplateReady facts = launcher_->facts();
     can_fork_ = facts.can_fork;
     has_own_mounts_ = facts.has_own_mounts;
+    hides_proc_ = facts.hides_proc;
     protections_ = facts.protections;
     launcher_->order_spares();
   } catch (...) {
@@ -76,6 +77,11 @@ std::shared_ptr<NetworkBroker> Pool::make_broker(std::shared_ptr<const confine::
   std::optional<UnixSockets> unix_sockets;
   if (grants_processes_) unix_sockets.emplace(std::move(view), private_folder);
   return std::make_shared<NetworkBroker>(network_, std::move(unix_sockets));
+}
+
+const char* Pool::why_no_forks() {
+  return sys::has_pidfds() ? "the kernel gives no seccomp listener here"
+                           : "the kernel gives no pidfd here";
 }
 
 bool Pool::is_inherited() const { return fork_depth() != fork_depth_; }

@@ -26,12 +26,14 @@ class Pool {
   bool grants_processes() const { return grants_processes_; }
   bool grants_shell() const { return grants_shell_; }
   bool has_own_mounts() const { return has_own_mounts_; }
+  bool hides_proc() const { return hides_proc_; }
   // For a session, with the folders that confine.h names. Empty without processes.
   std::string make_private_folder();
   // For a new worker. Empty without processes or a list of hosts.
   std::shared_ptr<NetworkBroker> make_broker(std::shared_ptr<const confine::CallerView> view,
                                              const std::string& private_folder) const;
   bool can_fork() const { return can_fork_; }
+  static const char* why_no_forks();
 
   // In a forked host, the pool and its sessions belong to the parent: they must be neither used
   // nor destroyed.
@@ -60,6 +62,7 @@ class Pool {
   std::vector<Protection> protections_;
   bool can_fork_ = true;
   bool has_own_mounts_ = false;
+  bool hides_proc_ = false;
   std::mutex mutex_;
   bool closed_ = false;
   std::vector<std::weak_ptr<Member>> sessions_;

@@ -20,10 +20,9 @@ Session::Session(std::shared_ptr<Pool> pool, SessionSettings settings,
                     "The protection \"" + protection.name + "\" is missing: " + protection.detail});
   }
   if (settings_.rollback && !pool_->can_fork()) {
-    deferred_.warn(
-        {"no_rollback",
-         "Rollback is unavailable, because the kernel gives no seccomp listener here. A step that "
-         "has to be killed resets the session."});
+    deferred_.warn({"no_rollback", std::string("Rollback is unavailable, because ") +
+                                       Pool::why_no_forks() +
+                                       ". A step that has to be killed resets the session."});
   }
 }
 

@@ -124,7 +124,8 @@ std::shared_ptr<SyscallGate> WorkerSlot::make_gate(FreshWorker& worker) {
   return pool_.supervisor().make<SyscallGate>(
       worker.process.pid(), std::move(worker.listener),
       SyscallGate::Terms{processes, MetadataCalls(view, processes),
-                         pool_.make_broker(view, private_folder_), pool_.grants_shell()});
+                         pool_.make_broker(view, private_folder_), pool_.grants_shell(),
+                         pool_.hides_proc()});
 }
 
 void WorkerSlot::start_new() {

@@ -8,7 +8,6 @@
 namespace stepbox::host {
 namespace {
 
-constexpr const char* kNoListener = "the kernel gives no seccomp listener here";
 constexpr const char* kNoCopy = "no copy of its process could be made";
 
 }  // namespace
@@ -25,7 +24,7 @@ std::optional<Loss> WorkerSlot::require_standby() {
 
 std::optional<Error> WorkerSlot::prepare_fork(bool is_only_read) {
   ensure_ready();
-  if (!pool_.can_fork()) return fork_refusal(kNoListener);
+  if (!pool_.can_fork()) return fork_refusal(Pool::why_no_forks());
   if (const auto loss = require_standby()) return loss->error();
   const auto obstacle = obstacle_to_fork(monitor_->standby_contents());
   if (!is_only_read) return obstacle ? std::optional(fork_refusal(*obstacle)) : std::nullopt;
@@ -65,7 +64,7 @@ std::optional<Error> WorkerSlot::fork_into(WorkerSlot& child, bool is_only_read)
 std::optional<Error> WorkerSlot::prepare_to_keep() {
   const bool may_have_copied_ahead = !std::exchange(shares_pages_, true);
   ensure_ready();
-  if (!pool_.can_fork()) return checkpoint_failure(kNoListener);
+  if (!pool_.can_fork()) return checkpoint_failure(Pool::why_no_forks());
   // Its standby and the worker would then hold the same data twice, and for as long as it is kept.
   if (may_have_copied_ahead && monitor_->memory() >= wire::kCopyAheadThreshold) {
     take_checkpoint(true);

@@ -4,10 +4,7 @@
 #include <poll.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
-#include <charconv>
-#include <string_view>
 
 #include "worker/runtime/state.h"
 
@@ -41,17 +38,6 @@ bool is_output_pipe(const struct stat& facts, std::size_t stream) {
 void replace_descriptor(int fd, int with) {
   const int flags = ::fcntl(fd, F_GETFD);
   ::dup3(with, fd, flags > 0 ? O_CLOEXEC : 0);
-}
-
-std::array<char, 32> own_descriptor_path(int fd) {
-  constexpr std::string_view kFolder = "/proc/self/fd/";
-  std::array<char, 32> path{};
-  std::to_chars(std::ranges::copy(kFolder, path.data()).out, &path.back(), fd);
-  return path;
-}
-
-sys::Fd open_again(int fd, int flags) {
-  return sys::Fd(::open(own_descriptor_path(fd).data(), flags | O_CLOEXEC));
 }
 
 void install_link(wire::LinkEnds link) {

@@ -30,10 +30,4 @@ bool is_output_pipe(const struct stat& facts, std::size_t stream);
 // Makes `fd` a copy of `with`, and keeps its close-on-exec flag.
 void replace_descriptor(int fd, int with);
 
-// "/proc/self/fd/FD".
-std::array<char, 32> own_descriptor_path(int fd);
-
-// A new description of the same file, with an offset and locks of its own. Does not allocate.
-sys::Fd open_again(int fd, int flags);
-
 }  // namespace stepbox::worker

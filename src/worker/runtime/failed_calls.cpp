@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <netdb.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,8 +17,8 @@
 namespace stepbox::worker::failed_calls {
 namespace {
 
-constexpr std::array kErrorsOfRefusals{EPERM,     EACCES,     EAGAIN,        EXDEV,  ENOSYS,
-                                       EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
+constexpr std::array kErrorsOfRefusals{EPERM, EACCES,    EAGAIN,     EXDEV,         ENOSYS,
+                                       EROFS, EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
 
 using AbsolutePath = std::array<char, PATH_MAX>;
 
@@ -37,7 +38,8 @@ void make_absolute(long start, std::string_view path, AbsolutePath& whole) {
   if (!path.starts_with('/')) {
     std::array<char, 40> link{"/proc/self/fd/"};
     std::to_chars(std::ranges::find(link, '\0'), &link.back(), start);
-    size = ::readlink(start == AT_FDCWD ? "/proc/self/cwd" : link.data(), whole.data(), PATH_MAX);
+    size = start != AT_FDCWD ? ::readlink(link.data(), whole.data(), PATH_MAX)
+                             : ::syscall(SYS_getcwd, whole.data(), PATH_MAX) - 1;
     if (size < PATH_MAX && !path.empty()) whole[size++] = '/';
   }
   const bool fits = size < PATH_MAX && size + path.size() < PATH_MAX;

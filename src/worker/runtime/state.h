@@ -32,6 +32,7 @@ struct State {
   bool is_confined = false;
   // Policy.processes, in confinement.
   bool has_processes = false;
+  bool lacks_proc = false;
 
   // Of the current or last request. A guard on a hot path keeps a figure derived from these.
   wire::StepLimits limits;

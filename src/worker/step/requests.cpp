@@ -174,7 +174,7 @@ std::string confine_to_workspace(const confine::Plan& plan, sys::Fd ruleset,
   const std::vector<std::string> covered =
       confine::confine_worker(plan, std::move(ruleset), grants);
   // It may be a new mount by now.
-  if (!covered.empty()) enter();
+  if (!covered.empty() || plan.view) enter();
   if (grants.covers.empty()) return {};
   const confine::Cover& tmp = grants.covers.front();
   return std::ranges::count(covered, tmp.target) > 0 ? tmp.target : tmp.source;

@@ -8,6 +8,7 @@
 
 #include "worker/guards/dynamic_code.h"
 #include "worker/guards/own_code.h"
+#include "worker/runtime/checkpoint/host_help.h"
 #include "worker/runtime/checkpoint/machine.h"
 #include "worker/runtime/checkpoint/threads.h"
 #include "worker/runtime/stack_sampler.h"

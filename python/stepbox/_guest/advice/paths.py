@@ -26,6 +26,9 @@ _NOT_A_PROGRAM = (
     "The sandbox runs only the system's programs, Python's, and those in the current directory. "
     "Copy {path} there if it can be read, and make the copy executable with chmod."
 )
+_HIDDEN = (
+    "The sandbox shows only the paths that it grants, so {path} may be on the machine all the same."
+)
 _MOVING = (
     "The sandbox does not allow moving or linking a file between these folders. Use shutil.move "
     "or shutil.copy."
@@ -49,8 +52,24 @@ def _writable() -> list[str]:
     return [*startup.own_folders, *(path for path, writable in startup.granted.items() if writable)]
 
 
+def _guards_files() -> bool:
+    return bool(startup.confinement.landlock_abi) or startup.confinement.hides_files
+
+
+def _is_closed_by_mount(path: str, mode: int) -> bool:
+    """Whether it is the sandbox's own root folder that makes access(2) fail."""
+    if not startup.confinement.hides_files or is_within(path, startup.own_folders):
+        return False
+    if not is_within(path, [*startup.default_grants, *startup.granted]):
+        return True
+    if mode == os.W_OK:
+        return not is_within(path, _writable())
+    is_program = os.path.isfile(path) and os.stat(path).st_mode & 0o111
+    return mode == os.X_OK and bool(is_program) and bool(os.statvfs(path).f_flag & os.ST_NOEXEC)
+
+
 def for_denied(action: str, files: list[str]) -> str:
-    """For a call that failed with EACCES. Landlock and a file's mode both give that."""
+    """For a call that failed with EACCES or EROFS. A file's mode or disk can give those too."""
     for path in files:
         shown = repr(os.path.normpath(path)[:200])
         # To make, remove or rename a file is to write to its folder.
@@ -59,13 +78,13 @@ def for_denied(action: str, files: list[str]) -> str:
         target = os.path.dirname(named) if is_entry else named
         mode = {"read": os.R_OK, "start": os.X_OK}.get(action, os.W_OK)
         # Landlock has no say in access(2), so this asks only about the owner and the mode.
-        if not os.access(target, mode):
+        if not os.access(target, mode) and not _is_closed_by_mount(target, mode):
             if action == "start" and os.path.isfile(target) and could_own(target):
                 return f"{shown} is not executable. Make it so with chmod."
             if os.geteuid() == 0 and os.path.exists(target) and os.stat(target).st_uid != 0:
                 return _NO_OVERRIDE.format(path=repr(target[:200]))
             return "" if os.path.lexists(path) else _for_foreign(path)
-        if not startup.confinement.landlock_abi or is_within(target, startup.own_folders):
+        if not _guards_files() or is_within(target, startup.own_folders):
             continue
         is_default = is_within(target, startup.default_grants)
         is_readable = is_default or is_within(target, startup.granted)
@@ -73,6 +92,8 @@ def for_denied(action: str, files: list[str]) -> str:
             return "" if is_default or os.path.isdir(path) else _NOT_A_PROGRAM.format(path=shown)
         if action == "read" and is_readable:
             return _NO_EFFECT.format(path=shown) if is_default else ""
+        if startup.confinement.hides_files and is_within(target, ["/proc"]):
+            return f"{_OUTSIDE.format(path=shown)} On this machine it has no /proc to show."
         if startup.confinement.shell and (advice := _for_shell(target, shown)):
             return advice
         if not is_within(target, _writable()):
@@ -103,6 +124,8 @@ def for_moving(files: list[str]) -> str:
         # The kernel never renames ".", and checks only the mounts before it says so.
         os.rename(*(os.path.join(folder, ".") for folder in folders))
     except OSError as probe:
+        if policy.hides_files:  # Each grant is a mount.
+            return _MOVING
         if probe.errno != errno.EBUSY or not policy.landlock_abi:
             return ""
     # The oldest Landlock refuses every such move, and none lets a file become runnable by one.
@@ -177,9 +200,15 @@ def _for_spelling(path: str) -> str:
 def _for_foreign(path: str) -> str:
     """For a missing path that the code could not have used anyway, such as one in /mnt/data."""
     ordinary = ("/proc", "/sys", "/dev", "/usr", "/bin", *startup.own_folders, *startup.granted)
-    if not startup.confinement.landlock_abi or os.path.exists(path) or is_within(path, ordinary):
+    if not _guards_files() or os.path.exists(path):
         return ""
-    return _use_workspace(path)
+    shown = [*startup.own_folders, *startup.granted, *startup.default_grants]
+    if startup.confinement.hides_files and not is_within(path, shown):
+        return (
+            f"{_HIDDEN.format(path=repr(os.path.normpath(path)[:200]))} The operator can grant it "
+            f"with Policy(read=[...]) or Policy(write=[...]).{_grants()}\n{_use_workspace(path)}"
+        )
+    return "" if is_within(path, ordinary) else _use_workspace(path)
 
 
 def _for_granted(name: str) -> str:

@@ -7,7 +7,7 @@ raised it (src/shim/calls.c), and a protection that is in force refuses that cal
 from __future__ import annotations
 
 import os
-from errno import EACCES, EADDRNOTAVAIL, EAGAIN, ENOBUFS, ENOSYS, EPERM, EXDEV
+from errno import EACCES, EADDRNOTAVAIL, EAGAIN, ENOBUFS, ENOSYS, EPERM, EROFS, EXDEV
 
 from stepbox._guest import startup
 from stepbox._guest.advice import origin, paths
@@ -91,7 +91,7 @@ def _is_cause(
     if action == "thread":
         return type(error) is RuntimeError and _was_raised_at(error, *place)
     # Native libraries, such as sqlite3, duckdb and polars, give no number.
-    if number != EACCES or not files or are_settings(files):
+    if number not in (EACCES, EROFS) or not files or are_settings(files):
         return False
     if place == (0, 0):
         return type(error) is PermissionError and not origin.is_tool(error)
@@ -129,7 +129,7 @@ def explain_call(action: str, number: int, files: list[str]) -> str:
         return _for_socket(action, number) if "syscalls" in policy.protections else ""
     if action == "terminal" or files == ["/dev/ptmx"]:
         return _NO_TERMINAL if number == EACCES and policy.landlock_abi else ""
-    if number == EACCES and files:
+    if files and (number == EACCES or (number == EROFS and policy.hides_files)):
         return paths.for_denied(action, files)
     if number == EXDEV and action == "entry":
         return paths.for_moving(files)

@@ -47,9 +47,7 @@ void make_absolute(itimerspec& schedule, clockid_t clock, std::uint64_t unread) 
 bool EventSources::note(DescriptorTable& table) {
   for (Descriptor& descriptor : table) {
     if (!descriptor.is(Descriptor::Kind::kEventSource)) continue;
-    std::array<char, 32> name{};
-    std::ignore =
-        ::readlink(own_descriptor_path(descriptor.fd).data(), name.data(), name.size() - 1);
+    const auto name = name_of_descriptor(descriptor.fd);
     const auto* const known = std::ranges::find(kSourceNames, name.data());
     descriptor.is_remade = known != kSourceNames.end() &&
                            note_source(table, {static_cast<Type>(known - kSourceNames.begin()),

@@ -1,20 +1,50 @@
 #include "worker/runtime/checkpoint/host_help.h"
 
+#include <fcntl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
 #include <charconv>
-#include <optional>
+#include <tuple>
 
 #include "sys/packets.h"
 #include "worker/runtime/descriptors.h"
+#include "worker/runtime/state.h"
 
 namespace stepbox::worker {
 namespace {
 
 sys::Fd answer_on(const sys::Fd& line) {
   return std::move(sys::receive_descriptors(line.get())[0]);
+}
+
+// Empty if there is none.
+std::array<char, 32> text_on(const sys::Fd& line) {
+  std::array<char, 32> text{};
+  sys::receive_packet(line.get(), std::as_writable_bytes(std::span(text).first(text.size() - 1)),
+                      0);
+  return text;
+}
+
+// Makes room only if need be, since the code's threads are still running and would see it.
+template <class Read>
+auto ask_while_threads_run(wire::NoticeKind kind, Read read_answer) {
+  sys::Fd line = send_with_return_line({kind});
+  std::optional<DescriptorRoom> room;
+  if (!line) {
+    room.emplace();
+    line = send_with_return_line({kind});
+  }
+  return read_answer(line);
+}
+
+std::array<char, 32> own_descriptor_path(int fd) {
+  constexpr std::string_view kFolder = "/proc/self/fd/";
+  std::array<char, 32> path{};
+  std::to_chars(std::ranges::copy(kFolder, path.data()).out, &path.back(), fd);
+  return path;
 }
 
 }  // namespace
@@ -36,14 +66,7 @@ sys::Fd send_with_return_line(const wire::Notice& notice, int first, int second)
 }
 
 sys::Fd ask_for_memory_map() {
-  sys::Fd line = send_with_return_line({wire::NoticeKind::kNeedsMemoryMap});
-  // Only if need be, since the code's threads are still running and would see it.
-  std::optional<DescriptorRoom> room;
-  if (!line) {
-    room.emplace();
-    line = send_with_return_line({wire::NoticeKind::kNeedsMemoryMap});
-  }
-  return answer_on(line);
+  return ask_while_threads_run(wire::NoticeKind::kNeedsMemoryMap, answer_on);
 }
 
 sys::Fd ask_for_descriptor_info(int fd) {
@@ -56,6 +79,34 @@ bool ask_to_copy_pipe(int from, int to) {
   const sys::Fd line = send_with_return_line({wire::NoticeKind::kNeedsPipeCopy}, from, to);
   answer_on(line);
   return static_cast<bool>(line);
+}
+
+std::array<char, 32> name_of_descriptor(int fd) {
+  if (state.lacks_proc) {
+    return text_on(send_with_return_line({wire::NoticeKind::kNeedsDescriptorName}, fd));
+  }
+  std::array<char, 32> name{};
+  std::ignore = ::readlink(own_descriptor_path(fd).data(), name.data(), name.size() - 1);
+  return name;
+}
+
+sys::Fd open_again(int fd, int flags) {
+  if (!state.lacks_proc) return sys::Fd(::open(own_descriptor_path(fd).data(), flags | O_CLOEXEC));
+  if (sys::Fd folder(::openat(fd, ".", flags | O_CLOEXEC)); folder) return folder;
+  return answer_on(send_with_return_line(
+      {wire::NoticeKind::kNeedsNewDescription, static_cast<std::uint32_t>(flags)}, fd));
+}
+
+std::optional<std::uint64_t> count_other_threads() {
+  if (state.lacks_proc) {
+    const auto text = ask_while_threads_run(wire::NoticeKind::kNeedsThreadCount, text_on);
+    const std::uint64_t threads = number_after(text.data(), "");
+    return threads == 0 ? std::nullopt : std::optional(threads - 1);
+  }
+  // The folder has a link for each thread, and two of its own.
+  struct stat tasks{};
+  if (::stat("/proc/self/task", &tasks) != 0 || tasks.st_nlink < 3) return std::nullopt;
+  return tasks.st_nlink - 3;
 }
 
 std::string_view take_field(std::string_view& text, char end) {

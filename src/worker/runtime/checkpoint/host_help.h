@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <string_view>
 
 #include "sys/fd.h"
@@ -35,6 +36,15 @@ sys::Fd ask_for_memory_map();
 sys::Fd ask_for_descriptor_info(int fd);
 // Copies what is in one pipe to another, and leaves it there.
 bool ask_to_copy_pipe(int from, int to);
+
+// These ask the host only if the worker has no /proc.
+//
+// The start of the descriptor's link in /proc, such as "anon_inode:[eventfd]".
+std::array<char, 32> name_of_descriptor(int fd);
+// A new description of the same file, with an offset and locks of its own.
+sys::Fd open_again(int fd, int flags);
+// Of this process, as the kernel counts them.
+std::optional<std::uint64_t> count_other_threads();
 
 // Takes the text up to `end` from `text`, and any number of `end` after it.
 std::string_view take_field(std::string_view& text, char end);

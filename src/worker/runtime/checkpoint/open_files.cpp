@@ -9,6 +9,7 @@
 #include <array>
 #include <cstdio>
 
+#include "worker/runtime/checkpoint/host_help.h"
 #include "worker/runtime/descriptors.h"
 #include "worker/runtime/file_repairs.h"
 #include "worker/runtime/state.h"
@@ -121,6 +122,7 @@ void OpenFiles::share_nothing() {
 bool OpenFiles::resume(const wire::LinkEnds& link, wire::Promotion reason) const {
   using enum Descriptor::Kind;
   const bool is_fork = reason == wire::Promotion::kFork;
+  replace_link(link);  // First, since the host may have to help.
   for (const Descriptor& descriptor : table_) {
     if (descriptor.is(kFile) && is_fork) separate(descriptor, table_);
     if (descriptor.is(kFile) && !is_fork) FileLocks::release(descriptor.fd);
@@ -144,7 +146,6 @@ bool OpenFiles::resume(const wire::LinkEnds& link, wire::Promotion reason) const
       }
     }
   }
-  replace_link(link);
   events_.register_again();
   return is_fork || locks_.restore();
 }

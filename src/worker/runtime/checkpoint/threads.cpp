@@ -15,6 +15,7 @@
 
 #include "sys/clock.h"
 #include "wire/thread_ids.h"
+#include "worker/runtime/checkpoint/host_help.h"
 #include "worker/runtime/checkpoint/machine.h"
 #include "worker/runtime/checkpoint/scratch.h"
 #include "worker/runtime/checkpoint/thread_layout.h"
@@ -287,13 +288,6 @@ bool prepare_to_keep_threads() {
   }
   parking.kernel_id = address(parking.shim->kernel_id_of(::pthread_self())) - address(self);
   return true;
-}
-
-std::optional<std::uint64_t> count_other_threads() {
-  // The folder has a link for each thread, and two of its own.
-  struct stat tasks{};
-  if (::stat("/proc/self/task", &tasks) != 0 || tasks.st_nlink < 3) return std::nullopt;
-  return tasks.st_nlink - 3;
 }
 
 pid_t kernel_id_of(pthread_t thread) {

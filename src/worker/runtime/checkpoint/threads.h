@@ -17,9 +17,6 @@ namespace stepbox::worker {
 // Once, before confinement. Until then, and where this returns false, no thread can be parked.
 bool prepare_to_keep_threads();
 
-// Of this process, as the kernel counts them. Empty without /proc.
-std::optional<std::uint64_t> count_other_threads();
-
 // Of a thread that is alive. Only after prepare_to_keep_threads has succeeded.
 pid_t kernel_id_of(pthread_t thread);
 

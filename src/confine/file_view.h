@@ -1,0 +1,51 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "confine/route.h"
+#include "sys/fd.h"
+
+namespace stepbox::confine {
+
+// Guards files where there is no Landlock: a root folder that holds only the grants, each at its
+// real path, with the folders and links that lead to them. It has no /proc, since that cannot be
+// shown without every process's command line.
+class FileView {
+ public:
+  struct Rights {
+    bool writes = false;
+    bool runs = false;
+    // A read-only mount would let a device be written to.
+    bool opens_devices = false;
+
+    Rights operator|(Rights other) const {
+      return {writes || other.writes, runs || other.runs, opens_devices || other.opens_devices};
+    }
+    bool operator==(const Rights&) const = default;
+  };
+
+  // The way to a grant, which can be traced long before the grant is opened.
+  void add_way(const Route& route);
+  // A grant gets the rights of those above it too, as under Landlock.
+  void add_grant(const std::string& real_path, Rights rights);
+
+  // After mounts::enter_namespaces(). `opened` has descriptors for some of the grants, opened since
+  // then. The others are opened by their paths, and left out if they have gone.
+  void enter(const std::map<std::string, sys::Fd>& opened) const;
+
+  // Tries the calls that enter() needs, and leaves the process unfit for use. Throws if one fails.
+  static void try_out();
+
+ private:
+  void make_ways(const sys::Fd& root) const;
+
+  // These are by real path, so each comes after the folders above it.
+  std::set<std::string> folders_{"/proc"};
+  std::map<std::string, std::string> links_;
+  std::map<std::string, Rights> grants_;
+};
+
+}  // namespace stepbox::confine
