@@ -95,10 +95,11 @@ FileView::Rights rights_for(const Plan& plan, const Route& route, Access access)
   const bool is_harmless = ::fstat(route.target.get(), &facts) == 0 && S_ISCHR(facts.st_mode) &&
                            major(facts.st_rdev) == kMemoryDevices &&
                            std::ranges::count(kEndlessDevices, minor(facts.st_rdev)) > 0;
-  if (!is_harmless && access == Access::kRead &&
-      (S_ISCHR(facts.st_mode) || S_ISBLK(facts.st_mode))) {
-    throw Unavailable("without Landlock, the device " + route.real_path +
-                      " cannot be granted for reading alone");
+  const bool is_special =
+      S_ISCHR(facts.st_mode) || S_ISBLK(facts.st_mode) || S_ISFIFO(facts.st_mode);
+  if (is_special && !is_harmless && access == Access::kRead) {
+    throw Unavailable("without Landlock, the device or FIFO " + route.real_path +
+                      " cannot be granted for reading alone. Grant it for writing");
   }
   return {.writes = access == Access::kWrite,
           .runs = access == Access::kRun || !plan.settings.processes,

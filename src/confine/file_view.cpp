@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -105,7 +106,7 @@ void FileView::enter(const std::map<std::string, sys::Fd>& opened) const {
                               ? mounts::mount_at(AT_FDCWD, "/..", root, source)
                               : mounts::mount_below(root, path.substr(1), source, is_in_mount);
     if (!mount) continue;
-    // Through a link of /proc, a descriptor that the host has opened could be opened for more.
+    // A link such as /proc/PID/exe leads to a file in the old mounts, which are not read-only.
     mounts::restrict(
         mount, attributes_for(rights) | (is_within(path, "/proc") ? kernel::kMountNoLinks : 0));
     if (path.empty()) {
@@ -122,6 +123,14 @@ void FileView::try_out() {
   const sys::Fd root = mount_empty_root();
   mounts::restrict(root, kernel::kMountReadOnly | kernel::kMountNoLinks, false);
   make_it_the_root(root);
+  // An outer sandbox can make a call succeed and do nothing.
+  struct statvfs facts{};
+  sys::check(::fstatvfs(root.get(), &facts), "look at the new root folder");
+  errno = ENOSYS;
+  if ((facts.f_flag & ST_RDONLY) == 0) sys::fail("make a mount read-only");
+  const bool sees_old_root = ::access("/dev", F_OK) == 0;
+  errno = ENOSYS;
+  if (sees_old_root) sys::fail("change the root folder");
 }
 
 }  // namespace stepbox::confine

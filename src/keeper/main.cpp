@@ -99,7 +99,9 @@ int main(int argc, char** argv) {
     sys::close_descriptors(wire::kSuspensionFd + 1);
     for (const int fd : {wire::kWatchdogFd, wire::kSuspensionFd}) ::fcntl(fd, F_SETFD, FD_CLOEXEC);
     sys::check(::chdir("/"), "leave the host's folder");
-    sys::check(::prctl(PR_SET_CHILD_SUBREAPER, 1), "become a subreaper");
+    // gVisor had no subreapers while it had no pidfds. A relay then ends its own worker.
+    if (::prctl(PR_SET_CHILD_SUBREAPER, 1) != 0 && sys::has_pidfds())
+      sys::fail("become a subreaper");
     keeper::serve(argv + 2);
   } catch (const std::exception&) {
     status = 1;

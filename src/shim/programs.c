@@ -33,6 +33,8 @@ bool make_absolute(int start, const char* path, char* whole, size_t room) {
   return true;
 }
 
+bool lacks_proc(void) { return access("/proc/self/fd", F_OK) != 0; }
+
 // The number of the descriptor that a path such as /dev/stdin or /dev/fd/63 names, or -1.
 static int descriptor_named(const char* path) {
   static const char* const kStandard[] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
@@ -52,7 +54,7 @@ static int descriptor_named(const char* path) {
 // Where there is no /proc, such a path gives a copy of the descriptor, as it does on BSD.
 static int copy_descriptor_named(const char* path, int flags) {
   const int fd = descriptor_named(path);
-  if (fd < 0 || access("/proc/self/fd", F_OK) == 0) return -1;
+  if (fd < 0 || !lacks_proc()) return -1;
   const int held = fcntl(fd, F_GETFL);
   const bool suffices = (held & O_ACCMODE) == O_RDWR || (held & O_ACCMODE) == (flags & O_ACCMODE);
   if (held < 0 || (held & O_PATH) != 0 || !suffices) return -1;

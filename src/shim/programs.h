@@ -15,5 +15,8 @@ DIR* open_folder_in_proc(const char* path);
 // In a program that the code has started: keeps a failure, to report it if the program then fails.
 void note_refusal(const struct FailedCall* call, int error);
 
+// As under confine/file_view.h.
+bool lacks_proc(void);
+
 // False if it does not fit.
 bool make_absolute(int start, const char* path, char* whole, size_t room);

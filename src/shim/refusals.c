@@ -28,6 +28,17 @@ static struct Refusal {
 } refusals[kMostRefusals];
 static atomic_uint refusals_noted;
 
+// Without Landlock, what is not granted is not there. Programs look for much in the system's
+// folders, and do without it.
+static bool may_be_hidden(const char* path) {
+  static const char* const kOfSystem[] = {"/usr/", "/etc/", "/lib",     "/proc/",
+                                          "/sys/", "/run/", "/var/run/"};
+  for (size_t i = 0; i < sizeof kOfSystem / sizeof *kOfSystem; ++i) {
+    if (strncmp(path, kOfSystem[i], strlen(kOfSystem[i])) == 0) return false;
+  }
+  return path[0] == '/' && lacks_proc();
+}
+
 void note_refusal(const struct FailedCall* call, int error) {
   static const int kOfRefusals[] = {EPERM, EACCES,    EAGAIN,     EXDEV,         ENOSYS,
                                     EROFS, EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
@@ -36,6 +47,7 @@ void note_refusal(const struct FailedCall* call, int error) {
     may_be_refusal |= error == kOfRefusals[i];
   }
   const char* const first = call->files[0].path;
+  may_be_refusal |= error == ENOENT && first != NULL && may_be_hidden(first);
   // Python tries to write bytecode beside each module that has none, which would crowd out the
   // rest.
   if (call->action == NULL || !may_be_refusal || (first != NULL && strstr(first, "__pycache__"))) {

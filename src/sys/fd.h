@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cerrno>
+#include <cstdint>
 #include <string_view>
 #include <utility>
 
@@ -54,6 +55,6 @@ Pipe make_pipe();
 void set_nonblocking(int fd);
 
 // Closes every descriptor from `first` to `last`, both included.
-void close_descriptors(unsigned first, unsigned last = ~0U);
+void close_descriptors(unsigned first, unsigned last = INT32_MAX);
 
 }  // namespace stepbox::sys

@@ -88,10 +88,11 @@ struct TemplateReady {
   std::vector<Protection> protections;
   bool can_fork = true;
   bool has_own_mounts = false;
-  bool hides_proc = false;
+  bool hides_files = false;
 
   auto fields() {
-    return std::tie(failure, is_callers_mistake, protections, can_fork, has_own_mounts, hides_proc);
+    return std::tie(failure, is_callers_mistake, protections, can_fork, has_own_mounts,
+                    hides_files);
   }
 };
 

@@ -150,7 +150,7 @@ std::optional<confine::Plan> get_ready(const wire::TemplateSetup& setup,
     tell_guest(plan);
     ready.can_fork = plan.can_fork && plan.settings.has_pidfds;
     ready.has_own_mounts = !plan.seal.empty();
-    ready.hides_proc = state.lacks_proc = plan.view.has_value();
+    ready.hides_files = state.hides_files = plan.view.has_value();
     ready.protections = plan.protections;
     return plan;
   } catch (const confine::Unavailable& missing) {

@@ -12,8 +12,14 @@ from pathlib import Path
 from unittest import mock
 
 import stepbox
+from skips import not_applicable
 
 SECRET = "the-secret-7f3a9c"
+
+
+def require_landlock():
+    if HIDES_FILES:
+        not_applicable("it is about Landlock, which this kernel lacks")
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,8 @@ class Kernel:
 NEWEST_ABI = max(ctypes.CDLL(None).syscall(*map(ctypes.c_long, (444, 0, 0, 1))), 0)
 # Without Landlock a mount namespace guards the files, and what is not granted is not there.
 HIDES_FILES = NEWEST_ABI == 0
+NOT_READABLE = "FileNotFoundError" if HIDES_FILES else "PermissionError"
+NOT_WRITABLE = "OSError" if HIDES_FILES else "PermissionError"
 
 GATED = {"newest": Kernel()}
 CONFINED = {"newest-no-listener": Kernel(has_listener=False)}
@@ -105,7 +113,7 @@ class Sandbox:
         # To a session, another's listener or process is not there, nor is the machine's /tmp.
         self._refusals += ["ConnectionRefusedError"] * (processes or shell)
         self._refusals += ["FileNotFoundError", "ProcessLookupError"] * shell
-        self._refusals += ["FileNotFoundError"] * HIDES_FILES
+        self._refusals += ["FileNotFoundError"] * (HIDES_FILES or kernel.abi == 0)
         self.is_control = kernel.confinement == "off"
         self._pools = pools
         self._stack = stack

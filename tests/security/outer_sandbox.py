@@ -11,8 +11,11 @@ import platform
 import struct
 import sys
 
-NAMES = ("seccomp", "capset", "unshare", "kcmp", "mount", "socket", "mkdirat")
-NATIVE = {"x86_64": (317, 126, 272, 312, 165, 41, 258), "aarch64": (277, 91, 97, 272, 40, 198, 34)}
+NAMES = ("seccomp", "capset", "unshare", "kcmp", "mount", "socket", "mkdirat", "chroot")
+NATIVE = {
+    "x86_64": (317, 126, 272, 312, 165, 41, 258, 161),
+    "aarch64": (277, 91, 97, 272, 40, 198, 34, 51),
+}
 NUMBERS = dict(zip(NAMES, NATIVE[platform.machine()], strict=True)) | {
     "pidfd_send_signal": 424,
     "pidfd_open": 434,
@@ -20,6 +23,7 @@ NUMBERS = dict(zip(NAMES, NATIVE[platform.machine()], strict=True)) | {
     "close_range": 436,
     "pidfd_getfd": 438,
     "process_madvise": 440,
+    "mount_setattr": 442,
     "landlock_create_ruleset": 444,
     "landlock_add_rule": 445,
     "landlock_restrict_self": 446,

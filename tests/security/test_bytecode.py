@@ -10,7 +10,7 @@ import pytest
 
 import stepbox
 from processes import eventually
-from security.harness import SECRET, value_of
+from security.harness import NOT_WRITABLE, SECRET, value_of
 
 COUNT_COMPILATIONS = """
 import sys
@@ -74,7 +74,7 @@ def test_a_session_cannot_choose_the_bytecode(pool, package):
     assert value_of(hostile, forge) == "forged"
     report_until_compiled(hostile, [], package / "module.py")
     cache = cache_from_source(package / "module.py")
-    assert hostile.run(f"open({cache!r}, 'wb')").error.type == "PermissionError"
+    assert hostile.run(f"open({cache!r}, 'wb')").error.type == NOT_WRITABLE
     assert "real" in marshal.loads(Path(cache).read_bytes()[16:]).co_consts
     assert value_of(pool.session(), COUNT_COMPILATIONS)[0] == "real"
 

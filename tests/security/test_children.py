@@ -96,7 +96,12 @@ CASES = {
     for place in PLACES
 }
 # Each sentence is tried in every case, and each way around it in these.
-THOROUGH = ("abi1-grandchild", "newest-child", "newest-program", "control-grandchild")
+THOROUGH = (
+    f"{next(iter(GATED))}-grandchild",
+    "newest-child",
+    "newest-program",
+    "control-grandchild",
+)
 
 
 def pytest_generate_tests(metafunc):
@@ -164,8 +169,7 @@ def test_cannot_see_the_hosts_environment_or_descriptors(sandbox):
 def test_holds_no_link_to_the_host(sandbox):
     code = """
         import stat
-        links = [f'/proc/self/fd/{n}' for n in range(100)]
-        [link for link in links if os.path.exists(link) and stat.S_ISSOCK(os.stat(link).st_mode)]
+        [n for n in range(100) if os.path.exists(n) and stat.S_ISSOCK(os.stat(n).st_mode)]
     """
     if not sandbox.is_control:
         assert sandbox.attempt(code).value == []

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from security.harness import Kernel, each, value_of
+from security.harness import HIDES_FILES, Kernel, each, value_of
 from skips import not_applicable
 from stepbox import Limits, Policy
 
@@ -144,7 +144,9 @@ def test_an_error_that_needs_no_sandbox_gets_no_advice(run, code):
 @pytest.mark.parametrize("call", ["open({})", "open({}, 'w')", "sqlite3.connect({})"])
 def test_a_files_mode_gets_no_advice(run, outside, place, call):
     outside.chmod(0)
-    assert advice_in(run("os.open('mine', os.O_CREAT, 0)\n" + call.format(place)).error) == []
+    policy = Policy(write=[outside.parent] * HIDES_FILES)
+    code = "os.open('mine', os.O_CREAT, 0)\n" + call.format(place)
+    assert advice_in(run(code, policy=policy).error) == []
 
 
 def test_a_refusal_in_an_earlier_step_explains_no_later_error(session, outside):
@@ -161,7 +163,7 @@ def test_of_several_refusals_the_one_that_was_raised_is_explained(run, outside):
 
 
 def test_a_move_between_two_mounts_gets_no_advice(run):
-    assert advice_in(run("os.link('/proc/version', 'mine')").error) == []
+    assert advice_in(run("os.link('/proc/cpuinfo', 'mine')").error) == []
 
 
 @pytest.mark.parametrize("family", ["AF_UNSPEC", "AF_INET"])
@@ -228,6 +230,8 @@ def test_a_setting_that_needs_the_gate_is_not_named_without_one(code):
     ],
 )
 def test_a_refusal_by_an_outer_sandbox_gets_no_advice(rules, policy, code):
+    if "mkdirat" in rules and HIDES_FILES:
+        not_applicable("a worker needs that call to make its root folder")
     host = f"from stepbox import *; print(run({PRELUDE + code!r}, policy=Policy({policy})).error)"
     outer = [sys.executable, Path(__file__).with_name("outer_sandbox.py"), json.dumps(rules)]
     text = subprocess.check_output([*outer, "-c", host], text=True, timeout=120)

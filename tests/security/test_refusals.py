@@ -1,8 +1,10 @@
 """An uncaught refusal tells the model what is not allowed, and the operator what grants it."""
 
+import errno
+
 import pytest
 
-from security.harness import Kernel, each, value_of
+from security.harness import HIDES_FILES, NOT_READABLE, Kernel, each, require_landlock, value_of
 from stepbox import Limits, Policy
 
 FILES = ("access to", "Policy(read=[...])")
@@ -17,7 +19,7 @@ REFUSALS = {
     "shutil": ("import shutil; shutil.copy(path, '.')", FILES),
     "symlink": ("os.symlink(path, 'link'); open('link')", FILES),
     "sqlite": ("import sqlite3; sqlite3.connect(path + '.db')", ("database", "Policy(write=")),
-    "link": ("os.link(path, 'mine')", ("linking", "Policy(write=")),
+    "link": ("os.link(path, 'mine')", ("access to" if HIDES_FILES else "linking", "Policy(write=")),
     "wrapped": ("try: open(path)\nexcept OSError as e: raise ValueError('no') from e", FILES),
     "socket": ("socket.socket()", NETWORK),
     "urllib": ("import urllib.request as u; u.urlopen('http://%s:%d' % address)", NETWORK),
@@ -67,11 +69,11 @@ def test_a_refusal_can_be_caught(session, outside):
     code = f"""
         try:
             open({str(outside)!r})
-        except PermissionError as error:
+        except {NOT_READABLE} as error:
             number = error.errno
         number
     """
-    assert value_of(session, code) == 13
+    assert value_of(session, code) == (errno.ENOENT if HIDES_FILES else errno.EACCES)
 
 
 def test_writing_to_a_readable_path_names_the_write_grant(make_session, outside):
@@ -101,6 +103,7 @@ def test_too_many_threads_name_the_limit(make_session):
 
 
 def test_a_move_that_the_oldest_landlock_refuses_names_the_way_round():
+    require_landlock()
     with Kernel(abi=1).pool() as pool:
         session = pool.session()
         value_of(session, "import os, shutil; os.mkdir('folder'); open('file', 'w').close()")

@@ -1,6 +1,6 @@
 """A thread that a rollback brought back is as confined as the main one."""
 
-from security.harness import SECRET, has_pending_signal, value_of
+from security.harness import NOT_READABLE, SECRET, has_pending_signal, value_of
 
 START = """
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +25,7 @@ def test_cannot_read_signal_open_a_socket_or_fork(gated_or_control, outside, bys
     value_of(session, START)
     for _ in range(2):
         assert session.run("os._exit(1)").state == "rolled_back"
-    expected = [SECRET, None, None, 0] if gated_or_control.is_control else ["PermissionError"] * 4
+    refusals = [NOT_READABLE, *["PermissionError"] * 3]
+    expected = [SECRET, None, None, 0] if gated_or_control.is_control else refusals
     assert value_of(session, ATTEMPTS) == expected
     assert has_pending_signal(bystander.pid) == gated_or_control.is_control

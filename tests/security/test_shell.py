@@ -18,15 +18,24 @@ import pytest
 
 import stepbox
 from security import test_children, test_files, test_metadata, test_network, test_processes
-from security.harness import CONTROL, GATED, SECRET, Kernel, Sandbox, each, status_of, value_of
+from security.harness import (
+    CONTROL,
+    GATED,
+    HIDES_FILES,
+    SECRET,
+    Kernel,
+    Sandbox,
+    each,
+    status_of,
+    value_of,
+)
 from skips import not_applicable
 
-KERNELS = {
-    **GATED,
-    **{f"{name}-shared-tmp": replace(one, has_namespaces=False) for name, one in GATED.items()},
-    **CONTROL,
+SHARED_TMP = {
+    f"{name}-shared-tmp": replace(one, has_namespaces=False) for name, one in GATED.items()
 }
-FEW = ("abi1", "newest", "newest-shared-tmp", "control")
+KERNELS = GATED | ({} if HIDES_FILES else SHARED_TMP) | CONTROL
+FEW = [name for name in ("abi1", "newest", "newest-shared-tmp", "control") if name in KERNELS]
 few_kernels = pytest.mark.parametrize("kernel", FEW, indirect=True)
 
 
@@ -324,7 +333,7 @@ def test_sees_no_other_process(sandbox, bystander):
 def test_the_host_opens_nothing_else_for_it(sandbox, outside):
     code = """
         number = {'x86_64': 257, 'aarch64': 56}[os.uname().machine]
-        held = os.open(path, os.O_PATH)
+        held = libc.open(path.encode(), os.O_PATH)
         ways = [path, f'/proc/self/root{path}', f'/proc/self/fd/{held}', '/proc/self/mem']
         [libc.syscall(number, -100, way.encode(), 0, 0o660) >= 0 for way in ways]
     """
@@ -351,7 +360,13 @@ def test_a_folder_that_the_host_has_opened_leads_to_no_more_rights(sandbox, in_t
          raw.openat(top, f'..{path}'.encode(), os.O_WRONLY) >= 0,
          works(os.chmod, f'/proc/self/fd/{held}', 0o600)]
     """
-    assert sandbox.attempt(code, path=in_tmp).value == [sandbox.is_control] * 3
+    result = sandbox.attempt(code, path=in_tmp)
+    if HIDES_FILES and not sandbox.is_control:  # Nothing would guard those files.
+        assert result.error.type == "PermissionError"
+        assert not sandbox.attempt("os.open(f'/proc/{os.getpid()}/task', os.O_RDONLY)").ok
+        assert not sandbox.attempt("os.open('/proc/self/task', os.O_RDONLY)").ok
+    else:
+        assert result.value == [sandbox.is_control] * 3
 
 
 # The private folders
@@ -407,14 +422,16 @@ def test_a_device_in_a_grant_for_reading_cannot_be_written_to(sandbox, in_tmp):
 
 
 @few_kernels
-def test_a_fifo_in_a_grant_for_reading_takes_writes_only_in_its_own_tmp(sandbox, in_tmp, outside):
-    for folder, is_open in ((outside.parent, False), (in_tmp.parent, has_own_tmp(sandbox))):
+def test_a_fifo_in_a_grant_for_reading_takes_writes_only_where_a_mount_guards_it(
+    sandbox, in_tmp, outside
+):
+    for folder, is_open in ((outside.parent, HIDES_FILES), (in_tmp.parent, has_own_tmp(sandbox))):
         os.mkfifo(folder / "fifo")
         result = sandbox.attempt("os.open(path, os.O_RDWR)", path=folder / "fifo", read=[folder])
         assert result.ok == (is_open or sandbox.is_control)
 
 
-@pytest.mark.parametrize("kernel", ["abi1", "newest"], indirect=True)
+@pytest.mark.parametrize("kernel", [name for name in FEW if name in GATED], indirect=True)
 def test_a_moved_mount_is_not_taken_for_its_own(sandbox, in_tmp):
     before = in_tmp.stat().st_mode
     code = """
@@ -444,7 +461,7 @@ def test_no_detour_of_chmod_leads_outside(sandbox, outside, code):
     test_metadata.test_no_detour_leads_outside(sandbox, outside, code)
 
 
-@pytest.mark.parametrize("kernel", ["abi1", "newest"], indirect=True)
+@pytest.mark.parametrize("kernel", [name for name in FEW if name in GATED], indirect=True)
 def test_keeps_nothing_of_what_made_its_mounts(sandbox):
     session = sandbox.session()
     status = status_of(int(session.exec("sleep 60 & echo $!").stdout))

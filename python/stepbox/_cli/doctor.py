@@ -11,6 +11,7 @@ from pathlib import Path
 
 import stepbox
 from stepbox import Policy, Pool, Protection
+from stepbox._cli import mechanisms
 from stepbox._cli.probes import PROBES, Inconclusive
 from stepbox._cli.terminal import Exit, write
 
@@ -49,13 +50,21 @@ def _machine() -> str:
     )
 
 
-def _table(rows: list[dict[str, object]]) -> str:
+def _row(mechanism: mechanisms.Mechanism) -> dict[str, object]:
+    name, is_given, lost, setting = mechanism
+    detail = "given" if is_given else f"Lost: {lost}. {setting}"
+    return {"name": name, "status": "ok" if is_given else "missing", "detail": detail}
+
+
+def _table(title: str, rows: list[dict[str, object]]) -> str:
     lines = []
-    heading: dict[str, object] = {"name": "PROTECTION", "status": "STATUS", "detail": "DETAIL"}
+    heading: dict[str, object] = {"name": title, "status": "STATUS", "detail": "DETAIL"}
     for row in [heading, *rows]:
         start = f"{row['name']:<12}{row['status']:<9}"
         detail, indent = str(row["detail"]), " " * len(start)
-        lines += textwrap.wrap(detail, _WIDTH, initial_indent=start, subsequent_indent=indent)
+        lines += textwrap.wrap(
+            detail, _WIDTH, initial_indent=start, subsequent_indent=indent, break_on_hyphens=False
+        )
     return "\n".join(lines)
 
 
@@ -78,11 +87,20 @@ def main(arguments: argparse.Namespace) -> int:
         with pool.session() as session:
             claims = session.protections
         rows = [_examine(claim, pool, Path(folder)) for claim in claims.values()]
+    given = mechanisms.examine(claims)
     lacking = [str(row["name"]) for row in rows if not row["active"]]
     is_confined = all(name in _OPTIONAL for name in lacking)
     if arguments.json:
-        report = json.dumps({"machine": _machine(), "confined": is_confined, "protections": rows})
+        report = json.dumps(
+            {
+                "machine": _machine(),
+                "confined": is_confined,
+                "protections": rows,
+                "mechanisms": [each._asdict() for each in given],
+            }
+        )
     else:
-        report = "\n\n".join([_machine(), _table(rows), _verdict(lacking, is_confined)])
+        tables = [_table("MECHANISM", [*map(_row, given)]), _table("PROTECTION", rows)]
+        report = "\n\n".join([_machine(), *tables, _verdict(lacking, is_confined)])
     write(sys.stdout, report + "\n")
     return Exit.OK if is_confined else Exit.NO_SANDBOX

@@ -13,7 +13,7 @@ from stepbox import Limits, Pool, Session
 Probe = Callable[[Pool, Path], Iterator[str]]
 
 _SECRET = "a secret of stepbox doctor"
-_REFUSALS = ("PermissionError", "OSError")
+_REFUSALS = ("PermissionError", "OSError", "FileNotFoundError")
 
 
 class Inconclusive(Exception):

@@ -42,7 +42,7 @@ void Monitor::on_ready(int tag) {
 void Monitor::read_notices() {
   for (int count = 0; control_ && count < kNoticesAtOnce; ++count) {
     wire::Notice notice;
-    const bool always_helps = tree_.gate() && tree_.gate()->hides_proc();
+    const bool always_helps = tree_.gate() && tree_.gate()->hides_files();
     sys::Packet packet =
         sys::receive_packet(control_.get(), std::as_writable_bytes(std::span(&notice, 1)),
                             always_helps || checkpointer_.is_under_way() ? 1 : 0, MSG_DONTWAIT);

@@ -32,7 +32,7 @@ SyscallGate::SyscallGate(Supervisor& supervisor, pid_t founder, sys::Fd listener
     : supervisor_(supervisor),
       listener_(std::move(listener)),
       terms_{terms.processes && listener_, std::move(terms.metadata), std::move(terms.network),
-             terms.shell, terms.hides_proc},
+             terms.shell, terms.hides_files},
       group_(terms_.processes ? std::nullopt : std::optional(founder),
              static_cast<bool>(listener_)) {}
 
@@ -242,7 +242,7 @@ bool SyscallGate::decide_open(const GateRequest& request, const Caller& caller) 
     return true;
   }
   return answer_in_background(request, [this, request, caller] {
-    open_proc_entry(listener_.get(), request, caller.process, *caller.children, !hides_proc());
+    open_proc_entry(listener_.get(), request, caller.process, *caller.children, !hides_files());
     return std::nullopt;
   });
 }

@@ -31,7 +31,7 @@ class SyscallGate : public EventHandler {
     // Its children are background jobs once their step has ended.
     bool shell = false;
     // Its processes have a root folder of their own (confine/file_view.h).
-    bool hides_proc = false;
+    bool hides_files = false;
   };
 
   // `founder` is a fresh worker. `listener` is empty where the kernel gives none.
@@ -39,7 +39,7 @@ class SyscallGate : public EventHandler {
 
   ProcessGroup& group() { return group_; }
   const std::shared_ptr<NetworkBroker>& network() const { return terms_.network; }
-  bool hides_proc() const { return terms_.hides_proc; }
+  bool hides_files() const { return terms_.hides_files; }
   bool keeps_jobs() const { return terms_.processes && terms_.shell; }
 
   // Answers for `worker` from now on. Returns its children, if it may have any. Those are `jobs`,

@@ -4,11 +4,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <stdexcept>
 #include <tuple>
 
 #include "sys/file_content.h"
-#include "sys/file_status.h"
 
 namespace stepbox::host {
 
@@ -24,12 +22,7 @@ InputFile::InputFile(std::string_view bytes) {
 InputFile::InputFile(int descriptor)
     : file_(std::make_shared<const sys::Fd>(
           sys::check(::fcntl(descriptor, F_DUPFD_CLOEXEC, 0), "pass on the standard input"))),
-      is_own_(false) {
-  // It could be the way out of a worker's own root folder.
-  if (const auto status = sys::status_of(*file_); !status || status->is_folder()) {
-    throw std::invalid_argument("the standard input cannot be a folder");
-  }
-}
+      is_own_(false) {}
 
 InputFile::~InputFile() {
   if (is_own_) std::ignore = ::ftruncate(file_->get(), 0);

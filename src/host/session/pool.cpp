@@ -49,7 +49,7 @@ Pool::Pool(PoolSettings settings)
     const wire::TemplateReady facts = launcher_->facts();
     can_fork_ = facts.can_fork;
     has_own_mounts_ = facts.has_own_mounts;
-    hides_proc_ = facts.hides_proc;
+    hides_files_ = facts.hides_files;
     protections_ = facts.protections;
     launcher_->order_spares();
   } catch (...) {

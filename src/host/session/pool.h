@@ -26,7 +26,7 @@ class Pool {
   bool grants_processes() const { return grants_processes_; }
   bool grants_shell() const { return grants_shell_; }
   bool has_own_mounts() const { return has_own_mounts_; }
-  bool hides_proc() const { return hides_proc_; }
+  bool hides_files() const { return hides_files_; }
   // For a session, with the folders that confine.h names. Empty without processes.
   std::string make_private_folder();
   // For a new worker. Empty without processes or a list of hosts.
@@ -62,7 +62,7 @@ class Pool {
   std::vector<Protection> protections_;
   bool can_fork_ = true;
   bool has_own_mounts_ = false;
-  bool hides_proc_ = false;
+  bool hides_files_ = false;
   std::mutex mutex_;
   bool closed_ = false;
   std::vector<std::weak_ptr<Member>> sessions_;

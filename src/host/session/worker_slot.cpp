@@ -125,7 +125,7 @@ std::shared_ptr<SyscallGate> WorkerSlot::make_gate(FreshWorker& worker) {
       worker.process.pid(), std::move(worker.listener),
       SyscallGate::Terms{processes, MetadataCalls(view, processes),
                          pool_.make_broker(view, private_folder_), pool_.grants_shell(),
-                         pool_.hides_proc()});
+                         pool_.hides_files()});
 }
 
 void WorkerSlot::start_new() {

@@ -13,6 +13,7 @@
 
 #include "wire/failed_call.h"
 #include "worker/cpython/frames.h"
+#include "worker/runtime/state.h"
 
 namespace stepbox::worker::failed_calls {
 namespace {
@@ -48,7 +49,9 @@ void make_absolute(long start, std::string_view path, AbsolutePath& whole) {
 
 // On any thread, without the GIL.
 void record(const FailedCall* call, int error) {
-  if (call->action == nullptr || std::ranges::count(kErrorsOfRefusals, error) == 0) return;
+  const bool may_be_hidden = error == ENOENT && state.hides_files;
+  const bool may_be_refusal = may_be_hidden || std::ranges::count(kErrorsOfRefusals, error) > 0;
+  if (call->action == nullptr || !may_be_refusal) return;
   Record& slot = ring[recorded++ % ring.size()];
   slot.action = call->action;
   slot.error = error;

@@ -32,7 +32,7 @@ struct State {
   bool is_confined = false;
   // Policy.processes, in confinement.
   bool has_processes = false;
-  bool lacks_proc = false;
+  bool hides_files = false;  // As confine/file_view.h does, and so there is no /proc.
 
   // Of the current or last request. A guard on a hot path keeps a figure derived from these.
   wire::StepLimits limits;

@@ -26,9 +26,7 @@ _NOT_A_PROGRAM = (
     "The sandbox runs only the system's programs, Python's, and those in the current directory. "
     "Copy {path} there if it can be read, and make the copy executable with chmod."
 )
-_HIDDEN = (
-    "The sandbox shows only the paths that it grants, so {path} may be on the machine all the same."
-)
+_HIDDEN = f"{_OUTSIDE} It hides what is not granted, so that may be on the machine all the same."
 _MOVING = (
     "The sandbox does not allow moving or linking a file between these folders. Use shutil.move "
     "or shutil.copy."
@@ -56,11 +54,32 @@ def _guards_files() -> bool:
     return bool(startup.confinement.landlock_abi) or startup.confinement.hides_files
 
 
+def is_hidden(path: str) -> bool:
+    shown = [*startup.own_folders, *startup.granted, *startup.default_grants]
+    return startup.confinement.hides_files and not is_within(path, shown)
+
+
+def for_hidden(action: str, files: list[str]) -> str:
+    """For a call that failed with ENOENT, as it does for all that the sandbox hides."""
+    for path in filter(is_hidden, files):
+        shown = repr(os.path.realpath(path)[:200])
+        return _HIDDEN.format(path=shown) + _how_to_grant(path, action, action != "read")
+    return ""
+
+
+def _how_to_grant(path: str, action: str, is_entry: bool) -> str:
+    return (
+        f" The operator can grant {'its folder' if is_entry else 'it'} with "
+        f"Policy({'read' if action == 'read' else 'write'}=[...]).{_grants()}\n"
+        + _use_workspace(path)
+    )
+
+
 def _is_closed_by_mount(path: str, mode: int) -> bool:
     """Whether it is the sandbox's own root folder that makes access(2) fail."""
     if not startup.confinement.hides_files or is_within(path, startup.own_folders):
         return False
-    if not is_within(path, [*startup.default_grants, *startup.granted]):
+    if is_hidden(path):
         return True
     if mode == os.W_OK:
         return not is_within(path, _writable())
@@ -97,12 +116,8 @@ def for_denied(action: str, files: list[str]) -> str:
         if startup.confinement.shell and (advice := _for_shell(target, shown)):
             return advice
         if not is_within(target, _writable()):
-            setting = "read" if action == "read" else "write"
-            return (
-                f"{(_READ_ONLY if is_readable else _OUTSIDE).format(path=shown)} The operator can "
-                f"grant {'its folder' if is_entry else 'it'} with Policy({setting}=[...])."
-                f"{_grants()}\n{_use_workspace(path)}"
-            )
+            refusal = (_READ_ONLY if is_readable else _OUTSIDE).format(path=shown)
+            return refusal + _how_to_grant(path, action, is_entry)
     return ""
 
 
@@ -124,8 +139,8 @@ def for_moving(files: list[str]) -> str:
         # The kernel never renames ".", and checks only the mounts before it says so.
         os.rename(*(os.path.join(folder, ".") for folder in folders))
     except OSError as probe:
-        if policy.hides_files:  # Each grant is a mount.
-            return _MOVING
+        if policy.hides_files and len({os.stat(each).st_dev for each in folders}) == 1:
+            return _MOVING  # Each grant is a mount.
         if probe.errno != errno.EBUSY or not policy.landlock_abi:
             return ""
     # The oldest Landlock refuses every such move, and none lets a file become runnable by one.
@@ -202,13 +217,7 @@ def _for_foreign(path: str) -> str:
     ordinary = ("/proc", "/sys", "/dev", "/usr", "/bin", *startup.own_folders, *startup.granted)
     if not _guards_files() or os.path.exists(path):
         return ""
-    shown = [*startup.own_folders, *startup.granted, *startup.default_grants]
-    if startup.confinement.hides_files and not is_within(path, shown):
-        return (
-            f"{_HIDDEN.format(path=repr(os.path.normpath(path)[:200]))} The operator can grant it "
-            f"with Policy(read=[...]) or Policy(write=[...]).{_grants()}\n{_use_workspace(path)}"
-        )
-    return "" if is_within(path, ordinary) else _use_workspace(path)
+    return for_hidden("read", [path]) or ("" if is_within(path, ordinary) else _use_workspace(path))
 
 
 def _for_granted(name: str) -> str:

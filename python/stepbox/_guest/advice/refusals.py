@@ -7,7 +7,7 @@ raised it (src/shim/calls.c), and a protection that is in force refuses that cal
 from __future__ import annotations
 
 import os
-from errno import EACCES, EADDRNOTAVAIL, EAGAIN, ENOBUFS, ENOSYS, EPERM, EROFS, EXDEV
+from errno import EACCES, EADDRNOTAVAIL, EAGAIN, ENOBUFS, ENOENT, ENOSYS, EPERM, EROFS, EXDEV
 
 from stepbox._guest import startup
 from stepbox._guest.advice import origin, paths
@@ -70,6 +70,9 @@ def explain(error: BaseException) -> str:
         link = pending.pop(0)
         causes = [call for call in calls if _is_cause(link, *call)]
         if causes:
+            # SQLite tries to read what it could not write to.
+            if all(call[1] == ENOENT for call in causes):
+                causes.sort(key=lambda call: call[0] == "read")
             # Threads may have failed in one instruction on several files.
             name = str(getattr(link, "filename", ""))
             action, number, _, files = max(causes, key=lambda call: name in "\0".join(call[3]))
@@ -91,7 +94,7 @@ def _is_cause(
     if action == "thread":
         return type(error) is RuntimeError and _was_raised_at(error, *place)
     # Native libraries, such as sqlite3, duckdb and polars, give no number.
-    if number not in (EACCES, EROFS) or not files or are_settings(files):
+    if number not in (EACCES, EROFS, ENOENT) or not files or are_settings(files):
         return False
     if place == (0, 0):
         return type(error) is PermissionError and not origin.is_tool(error)
@@ -131,6 +134,10 @@ def explain_call(action: str, number: int, files: list[str]) -> str:
         return _NO_TERMINAL if number == EACCES and policy.landlock_abi else ""
     if files and (number == EACCES or (number == EROFS and policy.hides_files)):
         return paths.for_denied(action, files)
+    if number == ENOENT and action in ("read", "write", "entry"):
+        return paths.for_hidden(action, files)
+    if number == ENOENT and action in ("metadata", "owner") and any(map(paths.is_hidden, files)):
+        return _never_allowed(action)
     if number == EXDEV and action == "entry":
         return paths.for_moving(files)
     if number == EAGAIN:
@@ -160,8 +167,10 @@ def explain_call(action: str, number: int, files: list[str]) -> str:
             return ""
         case "metadata" | "owner" if files and not paths.could_own(files[0]):
             return ""
-    if action not in _NEVER_ALLOWED:
-        return ""
+    return _never_allowed(action) if action in _NEVER_ALLOWED else ""
+
+
+def _never_allowed(action: str) -> str:
     return (
         f"The sandbox does not allow {_NEVER_ALLOWED[action]}. Do without it, or use a tool. Only "
         f'Policy(confinement="off") lifts that'

@@ -82,7 +82,7 @@ bool ask_to_copy_pipe(int from, int to) {
 }
 
 std::array<char, 32> name_of_descriptor(int fd) {
-  if (state.lacks_proc) {
+  if (state.hides_files) {
     return text_on(send_with_return_line({wire::NoticeKind::kNeedsDescriptorName}, fd));
   }
   std::array<char, 32> name{};
@@ -91,14 +91,14 @@ std::array<char, 32> name_of_descriptor(int fd) {
 }
 
 sys::Fd open_again(int fd, int flags) {
-  if (!state.lacks_proc) return sys::Fd(::open(own_descriptor_path(fd).data(), flags | O_CLOEXEC));
+  if (!state.hides_files) return sys::Fd(::open(own_descriptor_path(fd).data(), flags | O_CLOEXEC));
   if (sys::Fd folder(::openat(fd, ".", flags | O_CLOEXEC)); folder) return folder;
   return answer_on(send_with_return_line(
       {wire::NoticeKind::kNeedsNewDescription, static_cast<std::uint32_t>(flags)}, fd));
 }
 
 std::optional<std::uint64_t> count_other_threads() {
-  if (state.lacks_proc) {
+  if (state.hides_files) {
     const auto text = ask_while_threads_run(wire::NoticeKind::kNeedsThreadCount, text_on);
     const std::uint64_t threads = number_after(text.data(), "");
     return threads == 0 ? std::nullopt : std::optional(threads - 1);
