@@ -163,8 +163,9 @@ add(500); c.commit(); add(1)""",
         assert database.execute("select count(*) from t").fetchone() == (502,)
 
 
-def test_a_deleted_database_is_the_same_inode_again():
-    with start() as session:
+@pytest.mark.parametrize("shell", [False, True], ids=["default", "with mounts of its own"])
+def test_a_deleted_database_is_the_same_inode_again(shell):
+    with start(policy=stepbox.Policy(shell=shell)) as session:
         value(session, "c = sqlite3.connect('d.db'); c.execute('create table t(a)')")
         stopped(session, "c.close(); os.remove('d.db')")
         value(session, "c.execute('insert into t values(1)'); c.commit()")

@@ -133,11 +133,21 @@ void CopyStore::adopt(const SavedFile& saved, const sys::FileStatus& now) {
 
 // This fails on another file system, and for a file that has no name.
 void CopyStore::add_link(SavedFile& saved, int handle) {
+  const auto link = [&](int file) {
+    return ::linkat(AT_FDCWD, sys::path_of_descriptor(file).c_str(), AT_FDCWD,
+                    saved.link->path().c_str(), AT_SYMLINK_FOLLOW) == 0;
+  };
   saved.link = new_file();
-  if (saved.link && ::linkat(AT_FDCWD, sys::path_of_descriptor(handle).c_str(), AT_FDCWD,
-                             saved.link->path().c_str(), AT_SYMLINK_FOLLOW) != 0) {
-    saved.link.reset();
+  if (!saved.link || link(handle)) return;
+  // A worker with mounts of its own has the file on another mount than we do.
+  if (errno == EXDEV) {
+    const std::string path = sys::read_link(AT_FDCWD, sys::path_of_descriptor(handle).c_str());
+    const sys::Fd ours = sys::look_up(AT_FDCWD, path.c_str(), O_PATH | O_NOFOLLOW);
+    const auto found = sys::status_of(ours);
+    const auto wanted = sys::status_of(handle);
+    if (found && wanted && found->id == wanted->id && link(ours.get())) return;
   }
+  saved.link.reset();
 }
 
 std::shared_ptr<StoredFile> CopyStore::new_file() {
