@@ -8,6 +8,7 @@ endif()
 option(STEPBOX_PYTHON "Build the extension modules" ON)
 option(STEPBOX_TESTS "Build the C++ tests" OFF)
 option(STEPBOX_IN_PLACE "Put the built files into python/stepbox, for development" OFF)
+option(STEPBOX_STATIC_RUNTIME "Link the C++ runtime into each file, for a portable wheel" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -31,6 +32,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   list(APPEND stepbox_warnings -Wno-restrict)  # GCC 12 sees overlaps in std::string that are not there.
 endif()
 find_package(Threads REQUIRED)
+if(STEPBOX_STATIC_RUNTIME)
+  # Its symbols stay private, or they would replace those of the libraries that the code imports.
+  add_link_options($<$<LINK_LANGUAGE:CXX>:-static-libstdc++> LINKER:--exclude-libs,ALL)
+endif()
 
 # One static library a folder. Its links are the only folders that it may depend on.
 function(stepbox_layer name)

@@ -6,10 +6,11 @@ $(STAMPS)/wheel: | $(STAMPS)/venv
 	$(INSTALL) auditwheel patchelf
 	touch $@
 
-# For this interpreter, and for systems whose C library is no older than this machine's. The second
-# is the client, for every other system.
-wheel: $(WHEEL) $(STAMPS)/wheel
-	$(PY) -m auditwheel repair --wheel-dir dist $(WHEEL)/*.whl
+WHEEL_PYTHONS ?= 3.10 3.11 3.12 3.13 3.14
+
+# The last one is the client, for every other system.
+wheel: $(STAMPS)/build $(STAMPS)/wheel
+	LAUNCHER=$$(command -v ccache) mk/wheels.sh $(PY) build/manylinux $(WHEEL_PYTHONS)
 	STEPBOX_CLIENT_ONLY=1 $(PY) -m build --wheel --no-isolation --outdir dist .
 
 test-client-install: $(INSTALLED)

@@ -49,6 +49,10 @@ def descendants_of(parent):
     return [pid for child in children_of(parent) for pid in (child, *descendants_of(child))]
 
 
+def count_threads(pid):
+    return int(_status(pid)[17])
+
+
 def worker_of(session):
     return session.run("import os\nos.getpid()").value
 

@@ -1,13 +1,13 @@
 #include "confine/gate.h"
 
 #include <fcntl.h>
-#include <linux/seccomp.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 
 #include <algorithm>
 
+#include "confine/kernel.h"
 #include "sys/fd.h"
 
 namespace stepbox::confine {
@@ -29,9 +29,9 @@ GateRequest::Kind kind_of(const GateRequest& request) {
   return request.is(kSetsid) ? kSession : kUnknown;
 }
 
-bool answer(int listener, seccomp_notif_resp response) {
-  return sys::retry_interrupted(
-             [&] { return ::ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &response); }) == 0;
+bool answer(int listener, kernel::Response response) {
+  return sys::retry_interrupted([&] { return ::ioctl(listener, kernel::kRespond, &response); }) ==
+         0;
 }
 
 }  // namespace
@@ -40,8 +40,8 @@ std::optional<GateRequest> receive_request(int listener) {
   // Receiving ignores O_NONBLOCK. After POLLIN it returns at once, with ENOENT if the caller left.
   pollfd waiting{listener, POLLIN, 0};
   if (::poll(&waiting, 1, 0) <= 0 || (waiting.revents & POLLIN) == 0) return std::nullopt;
-  seccomp_notif notice{};
-  if (::ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &notice) != 0) return std::nullopt;
+  kernel::Notification notice{};
+  if (::ioctl(listener, kernel::kReceive, &notice) != 0) return std::nullopt;
 
   GateRequest request{
       .id = notice.id, .caller = static_cast<pid_t>(notice.pid), .number = notice.data.nr};
@@ -51,34 +51,34 @@ std::optional<GateRequest> receive_request(int listener) {
 }
 
 bool allow_request(int listener, const GateRequest& request) {
-  return answer(listener, {.id = request.id, .flags = SECCOMP_USER_NOTIF_FLAG_CONTINUE});
+  return answer(listener, {.id = request.id, .flags = kernel::kContinue});
 }
 
 bool replace_descriptor(int listener, const GateRequest& request, int theirs, int ours,
                         bool closes_on_exec) {
-  const seccomp_notif_addfd order{.id = request.id,
-                                  .flags = SECCOMP_ADDFD_FLAG_SETFD,
-                                  .srcfd = static_cast<std::uint32_t>(ours),
-                                  .newfd = static_cast<std::uint32_t>(theirs),
-                                  .newfd_flags = closes_on_exec ? std::uint32_t{O_CLOEXEC} : 0};
+  const kernel::AddedDescriptor order{.id = request.id,
+                                      .flags = kernel::kAtGivenNumber,
+                                      .ours = static_cast<std::uint32_t>(ours),
+                                      .theirs = static_cast<std::uint32_t>(theirs),
+                                      .their_flags = closes_on_exec ? std::uint32_t{O_CLOEXEC} : 0};
   return sys::retry_interrupted(
-             [&] { return ::ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &order); }) >= 0;
+             [&] { return ::ioctl(listener, kernel::kAddDescriptor, &order); }) >= 0;
 }
 
 void answer_with_descriptor(int listener, const GateRequest& request, int ours,
                             bool closes_on_exec) {
-  const seccomp_notif_addfd order{.id = request.id,
-                                  .srcfd = static_cast<std::uint32_t>(ours),
-                                  .newfd_flags = closes_on_exec ? std::uint32_t{O_CLOEXEC} : 0};
+  const kernel::AddedDescriptor order{.id = request.id,
+                                      .ours = static_cast<std::uint32_t>(ours),
+                                      .their_flags = closes_on_exec ? std::uint32_t{O_CLOEXEC} : 0};
   const int theirs =
-      sys::retry_interrupted([&] { return ::ioctl(listener, SECCOMP_IOCTL_NOTIF_ADDFD, &order); });
+      sys::retry_interrupted([&] { return ::ioctl(listener, kernel::kAddDescriptor, &order); });
   answer(listener,
-         {.id = request.id, .val = std::max(theirs, 0), .error = theirs < 0 ? -errno : 0});
+         {.id = request.id, .value = std::max(theirs, 0), .error = theirs < 0 ? -errno : 0});
 }
 
 bool is_still_waiting(int listener, const GateRequest& request) {
   return sys::retry_interrupted(
-             [&] { return ::ioctl(listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &request.id); }) == 0;
+             [&] { return ::ioctl(listener, kernel::kIsWaiting, &request.id); }) == 0;
 }
 
 void answer_request(int listener, const GateRequest& request, int error) {

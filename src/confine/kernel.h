@@ -1,5 +1,6 @@
 #pragma once
 
+#include <linux/ioctl.h>
 #include <linux/seccomp.h>
 
 #include <cstdint>
@@ -9,12 +10,43 @@ namespace stepbox::confine::kernel {
 
 // seccomp
 inline constexpr std::uint32_t kAllow = SECCOMP_RET_ALLOW;
-inline constexpr std::uint32_t kAskHost = SECCOMP_RET_USER_NOTIF;
+inline constexpr std::uint32_t kAskHost = 0x7FC00000;
 constexpr std::uint32_t refuse(int error) {
   return SECCOMP_RET_ERRNO | static_cast<std::uint32_t>(error);
 }
 inline constexpr std::uint32_t kX32Bit = 0x40000000;
+inline constexpr unsigned kNewListener = 1U << 3;
 inline constexpr unsigned kWaitKillable = 1U << 5;  // Linux 5.19
+
+// seccomp_unotify(2)
+struct Notification {
+  std::uint64_t id = 0;
+  std::uint32_t pid = 0;
+  std::uint32_t flags = 0;
+  seccomp_data data{};
+};
+
+struct Response {
+  std::uint64_t id = 0;
+  std::int64_t value = 0;
+  std::int32_t error = 0;
+  std::uint32_t flags = 0;
+};
+
+struct AddedDescriptor {
+  std::uint64_t id = 0;
+  std::uint32_t flags = 0;
+  std::uint32_t ours = 0;
+  std::uint32_t theirs = 0;
+  std::uint32_t their_flags = 0;
+};
+
+inline constexpr unsigned long kReceive = _IOWR('!', 0, Notification);
+inline constexpr unsigned long kRespond = _IOWR('!', 1, Response);
+inline constexpr unsigned long kIsWaiting = _IOW('!', 2, std::uint64_t);
+inline constexpr unsigned long kAddDescriptor = _IOW('!', 3, AddedDescriptor);
+inline constexpr std::uint32_t kContinue = 1;
+inline constexpr std::uint32_t kAtGivenNumber = 1;
 
 // Arguments
 inline constexpr std::uint32_t kTcgets2 = 0x802C542A;

@@ -20,8 +20,8 @@ bool load_filter(const Program& program) { return load(program, 0) == 0; }
 
 sys::Fd load_filter_with_listener(const Program& program) {
   // With this flag, a signal cannot withdraw a request that the host has already taken.
-  int listener = load(program, SECCOMP_FILTER_FLAG_NEW_LISTENER | kernel::kWaitKillable);
-  if (listener < 0 && errno == EINVAL) listener = load(program, SECCOMP_FILTER_FLAG_NEW_LISTENER);
+  int listener = load(program, kernel::kNewListener | kernel::kWaitKillable);
+  if (listener < 0 && errno == EINVAL) listener = load(program, kernel::kNewListener);
   return sys::Fd(listener);
 }
 

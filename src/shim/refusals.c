@@ -47,7 +47,8 @@ void note_refusal(const struct FailedCall* call, int error) {
     may_be_refusal |= error == kOfRefusals[i];
   }
   const char* const first = call->files[0].path;
-  may_be_refusal |= error == ENOENT && first != NULL && may_be_hidden(first);
+  // Of the calls that name no file, only those for a terminal look for one.
+  may_be_refusal |= error == ENOENT && may_be_hidden(first != NULL ? first : "/dev/ptmx");
   // Python tries to write bytecode beside each module that has none, which would crowd out the
   // rest.
   if (call->action == NULL || !may_be_refusal || (first != NULL && strstr(first, "__pycache__"))) {

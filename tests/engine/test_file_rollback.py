@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import stepbox
+from security.harness import NOT_READABLE
 from stepbox import FileChange
 
 PRELUDE = """import mmap, os, shutil, sqlite3, tempfile
@@ -282,7 +283,7 @@ def test_the_copies_are_out_of_reach_and_go_with_the_session():
             value(session, "1")
             pool_folder = session.workspace.parent
             (copy,) = (path for path in pool_folder.glob("*/*") if path.parent != session.workspace)
-            assert session.run(f"open('{copy}')").error.type == "PermissionError"
+            assert session.run(f"open('{copy}')").error.type == NOT_READABLE
         assert list(pool_folder.glob("*/*")) == []
 
 

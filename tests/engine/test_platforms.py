@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from processes import run_host
+from security.harness import require_landlock
 
 SUPPORTED_PYTHON = Path(__file__).parents[2] / "cmake/supported_python.py"
 INTERPRETERS = {
@@ -35,6 +36,7 @@ def test_the_build_refuses_an_interpreter_that_it_does_not_know(name):
 
 
 def test_a_default_grant_that_has_no_effect_is_named_when_the_code_meets_it(session, tmp_path):
+    require_landlock()
     # The worker is made to believe in a grant that Landlock does not honour.
     session.run(f"from stepbox._guest import startup\nstartup.default_grants += ['{tmp_path}']")
     assert "/mnt/c" in str(session.run(f"import os\nos.listdir('{tmp_path}')").error)

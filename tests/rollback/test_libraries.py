@@ -9,6 +9,7 @@ from importlib.util import find_spec
 import pytest
 
 import stepbox
+from processes import count_threads, worker_of
 from stepbox import Limits, Policy
 
 ROOMY = Limits(timeout=200, memory="8GiB")
@@ -18,7 +19,6 @@ TWO_THREADS = Policy(
         ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "NUMBA_NUM_THREADS", "POLARS_MAX_THREADS"], "2"
     )
 )
-COUNT_THREADS = "import os; os.stat('/proc/self/task').st_nlink - 2"
 ARRAY = "import numpy as np\nX = np.random.default_rng(0).random((500, 400))\n"
 
 # module: (what sets it up, an expression that uses its threads)
@@ -127,7 +127,7 @@ def test_a_library_works_after_each_rollback(request, make_session, roll_back, t
     session.run(f"import {module}\n{setup}").raise_for_error()
     first = session.run(use)
     first.raise_for_error()
-    assert session.run(COUNT_THREADS).value > 1
+    assert count_threads(worker_of(session)) > 1
     for turn in range(5 if module in HEAVY else 2):
         stopped = time_out(session) if turn % 2 else roll_back(session, use)
         again = session.run(use, limits=Limits(timeout=60))
@@ -169,13 +169,14 @@ def test_the_jobs_of_a_map_divide_the_cores(cores):
 
 def test_a_preloaded_library_gets_each_sessions_pool(cores, roll_back):
     pytest.importorskip("numpy")
-    work = "\n".join([*LIGHT["numpy"], COUNT_THREADS])
+    work = "\n".join(LIGHT["numpy"])
     with stepbox.Pool(preload=["numpy"]) as pool:
         for limit, expected in ((16, 2), (1, 1)):
             with pool.session(limits=Limits(threads=limit)) as session:
-                assert session.run(work).value == expected
-                roll_back(session, work)
-                assert session.run(work).value == expected
+                for _ in range(2):
+                    session.run(work).raise_for_error()
+                    assert count_threads(worker_of(session)) == expected
+                    roll_back(session, work)
 
 
 def test_a_preload_that_leaves_a_native_thread_is_refused(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 import stepbox
 from cases import LONG_SLEEP
-from processes import children_of, eventually, worker_of
+from processes import children_of, count_threads, eventually, worker_of
 from rollback.unparkable import BLOCK_PARKING, NATIVE_THREAD
 from stepbox import Limits, Policy
 
@@ -122,7 +122,7 @@ def test_threads_from_a_step_with_a_higher_limit_all_come_back(make_session, rol
     assert session.run(code, limits=Limits(threads=100)).ok
     for _ in range(2):
         roll_back(session)
-        assert value_of(session, "import os; os.stat('/proc/self/task').st_nlink - 2") == 81
+        assert count_threads(worker_of(session)) == 81
     assert session.run("threading.Timer(999, print).start()").error.type == "RuntimeError"
 
 

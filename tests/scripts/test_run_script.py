@@ -5,6 +5,7 @@ import sys
 import pytest
 
 import stepbox
+from security.harness import NOT_READABLE
 from stepbox import Limits, Policy
 from stepbox._engine.messages import Script
 from stepbox._host.runner import GradingRunner, ProgramRunner
@@ -104,7 +105,7 @@ def test_a_child_exits_by_itself_and_only_the_scripts_own_files_are_listed():
 
 def test_it_is_confined(tmp_path):
     (secret := tmp_path / "secret").write_text("s")
-    assert stepbox.run_script(f"open({str(secret)!r})").error.type == "PermissionError"
+    assert stepbox.run_script(f"open({str(secret)!r})").error.type == NOT_READABLE
 
 
 def test_it_has_the_sessions_tools_variables_and_live_output():

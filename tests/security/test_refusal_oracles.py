@@ -120,6 +120,8 @@ def run(make_session, outside, listen):
 def test_each_setting_that_is_named_ends_the_refusal(run, code, settings):
     if "memfd_create" in code and not hasattr(os, "memfd_create"):
         not_applicable("this Python was built against a C library that has no memfd_create")
+    if "O_PATH" in code and HIDES_FILES:
+        not_applicable("a hidden folder gives no descriptor")
     assert set(SETTING.findall(str(run(code).error))) == settings
     policies = {
         READ: {"read": [run.variables["folder"]]},

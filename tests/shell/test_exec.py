@@ -66,7 +66,8 @@ signal.signal(signal.SIGTERM, signal.SIG_IGN), signal.pthread_sigmask(signal.SIG
     session.run(code).raise_for_error()
     assert sh("pwd; echo [$A]").split() == [str(session.workspace), "[]"]
     assert sh(["grep", "-cE", r"^Sig(Ign|Blk):\s0+$", "/proc/self/status"]) == "2"
-    assert sh(["ls", "/proc/self/fd"]).split() == ["0", "1", "2", "3"]
+    listing = "import os; print(*filter(os.path.exists, range(100)))"
+    assert sh(["python", "-c", listing]).split() == ["0", "1", "2"]
     assert session.exec("sleep 60", limits=Limits(timeout=0.1)).error.kind == "timeout"
     assert session.run("kept").value == 42
 

@@ -13,6 +13,7 @@ import pytest
 
 import stepbox
 from loopback import Resolver
+from security.harness import require_landlock
 from stepbox import Limits, Policy
 
 COMMIT = "git -c user.name=T -c user.email=t@example.org commit -qm first"
@@ -45,6 +46,7 @@ def without_shell():
 
 @pytest.fixture(scope="module")
 def pool_without_namespaces():
+    require_landlock()
     with mock.patch.dict(os.environ, STEPBOX_TEST_NO_NAMESPACES="1"):
         pool = stepbox.Pool(policy=Policy(shell=True))
     with pool:
@@ -82,11 +84,13 @@ def test_a_save_says_what_it_leaves_behind(session, sh, tmp_path):
 
 @needs("ps")
 def test_ps_shows_its_own_processes_but_for_the_worker(sh):
+    require_landlock()
     sh("sleep 60 &")
     assert sorted(sh(["ps", "-e", "-o", "comm="]).split()) == ["ps", "sleep"]
 
 
 def test_psutil_lists_the_same(sh):
+    require_landlock()
     sh("sleep 60 &")
     code = "import psutil; print(*sorted(each.name() for each in psutil.process_iter()))"
     assert sh(["python", "-c", code]) == "python sleep"

@@ -15,6 +15,7 @@ from pydantic_ai.workspaces import (
 from pydantic_ai.workspaces.conformance import WorkspaceBackendSuite
 
 import stepbox
+from security.harness import HIDES_FILES
 from server import Server
 from stepbox.integrations.pydantic_ai import StepboxWorkspace
 
@@ -155,7 +156,7 @@ async def test_each_limit_is_told_in_the_frameworks_way(pool):
 async def test_file_calls_are_confined_and_only_a_refusal_is_explained(workspaces, tmp_path):
     backend = workspaces.backend()
     for refused in (backend.read_bytes(__file__), backend.list_dir(__file__.rpartition("/")[0])):
-        with pytest.raises(PermissionError):
+        with pytest.raises(FileNotFoundError if HIDES_FILES else PermissionError):
             await refused
     (tmp_path / "file").write_text("the host's")
     try:  # A private /tmp takes the file, under the same path.

@@ -98,11 +98,14 @@ def _syscalls(pool: Pool, folder: Path) -> Iterator[str]:
 def _privileges(pool: Pool, folder: Path) -> Iterator[str]:
     with pool.session() as session:
         pid = _value(session, "import os; os.getpid()")
+        # PR_GET_NO_NEW_PRIVS, for a kernel whose /proc does not say.
+        ask = "import ctypes; str(ctypes.CDLL(None).prctl(39, *map(ctypes.c_long, [0] * 4)))"
+        keeps_from_gaining = _value(session, ask)
         lines = Path(f"/proc/{pid}/status").read_text().splitlines()
     status = {name: value.strip() for name, _, value in (line.partition(":") for line in lines)}
     if int(status["CapEff"], 16) or int(status["CapPrm"], 16):
         yield "kept capabilities"
-    if status.get("NoNewPrivs") != "1":
+    if status.get("NoNewPrivs", keeps_from_gaining) != "1":
         yield "could gain privileges"
 
 

@@ -50,7 +50,7 @@ def _writable() -> list[str]:
     return [*startup.own_folders, *(path for path, writable in startup.granted.items() if writable)]
 
 
-def _guards_files() -> bool:
+def guards_files() -> bool:
     return bool(startup.confinement.landlock_abi) or startup.confinement.hides_files
 
 
@@ -103,7 +103,7 @@ def for_denied(action: str, files: list[str]) -> str:
             if os.geteuid() == 0 and os.path.exists(target) and os.stat(target).st_uid != 0:
                 return _NO_OVERRIDE.format(path=repr(target[:200]))
             return "" if os.path.lexists(path) else _for_foreign(path)
-        if not _guards_files() or is_within(target, startup.own_folders):
+        if not guards_files() or is_within(target, startup.own_folders):
             continue
         is_default = is_within(target, startup.default_grants)
         is_readable = is_default or is_within(target, startup.granted)
@@ -215,7 +215,7 @@ def _for_spelling(path: str) -> str:
 def _for_foreign(path: str) -> str:
     """For a missing path that the code could not have used anyway, such as one in /mnt/data."""
     ordinary = ("/proc", "/sys", "/dev", "/usr", "/bin", *startup.own_folders, *startup.granted)
-    if not _guards_files() or os.path.exists(path):
+    if not guards_files() or os.path.exists(path):
         return ""
     return for_hidden("read", [path]) or ("" if is_within(path, ordinary) else _use_workspace(path))
 

@@ -131,7 +131,8 @@ def explain_call(action: str, number: int, files: list[str]) -> str:
     if action in ("listen", "unix"):
         return _for_socket(action, number) if "syscalls" in policy.protections else ""
     if action == "terminal" or files == ["/dev/ptmx"]:
-        return _NO_TERMINAL if number == EACCES and policy.landlock_abi else ""
+        is_refused = number == ENOENT if policy.hides_files else number == EACCES
+        return _NO_TERMINAL if is_refused and paths.guards_files() else ""
     if files and (number == EACCES or (number == EROFS and policy.hides_files)):
         return paths.for_denied(action, files)
     if number == ENOENT and action in ("read", "write", "entry"):
