@@ -10,7 +10,7 @@ run: build
 	$(PY) examples/agent_steps.py
 
 # The two tiers. A part NAME is the target test-NAME.
-FIRST_TIER := cpp library package client-install python
+FIRST_TIER := cpp library package client-install python without-landlock
 SECOND_TIER := slow remote asan tsan old-client sdist differential oldest-libraries heavy-libraries \
 	sandboxes $(addprefix python,$(OTHER_PYTHONS)) soak
 PARTS ?= $(FIRST_TIER) $(SECOND_TIER)

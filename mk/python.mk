@@ -21,8 +21,9 @@ test-python: $(COLLECTED)
 	$(PYTEST) -m alone $(call files_marked,alone) $(ARGS) || [ $$? = 5 ]
 
 site-programs:
-	@command -v chromium > /dev/null && PATH="$$PATH:/usr/sbin" command -v nginx > /dev/null \
-	|| { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium nginx; }
+	@command -v chromium > /dev/null && command -v runsc > /dev/null \
+	&& PATH="$$PATH:/usr/sbin" command -v nginx > /dev/null \
+	|| { apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium nginx runsc; }
 
 # By file, so that the tests of Ray share one cluster.
 test-slow: $(INSTALLED) | site-programs
