@@ -43,6 +43,7 @@ GROUPS = {
         steps.tools,
         code_mode.code_mode,
         sessions.sessions,
+        sessions.without_landlock,
         sessions.preloaded,
         sessions.cold,
         sessions.forks,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from unittest import mock
 
 import stepbox
 from bench.engines import ENVIRONMENT, Engine, Field, stepbox_engine, value_of
@@ -47,6 +49,18 @@ def sessions(field: Field) -> Iterator[Row]:
     yield Row("New session to first result", compare(trials | plain, 3), [Target(0.1, "CPython")])
     trials = {name: _whole_life(engine) for name, engine in engines.items()}
     yield Row("The same, sustained", compare(trials | plain, 3), [Target(0.25, "CPython")])
+
+
+def without_landlock(field: Field) -> Iterator[Row]:
+    """The pool acts as if the kernel had none, and so guards files with a mount namespace."""
+    with mock.patch.dict(os.environ, STEPBOX_TEST_LANDLOCK_ABI="0"):
+        pool = stepbox.Pool()
+    with pool:
+        engines = {"stepbox": stepbox_engine(pool), "CPython": stepbox_engine(field.pool)}
+        for name, trial in (("to first result", _first_result), ("sustained", _whole_life)):
+            trials = {contender: trial(engine) for contender, engine in engines.items()}
+            title = f"New session without Landlock, {name} (CPython: stepbox with it)"
+            yield Row(title, compare(trials, 3), [Target(2, "CPython")])
 
 
 def preloaded(field: Field) -> Iterator[Row]:

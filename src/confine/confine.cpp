@@ -109,9 +109,7 @@ FileView::Rights rights_for(const Plan& plan, const Route& route, Access access)
 // Missing paths are skipped.
 void show_if_there(const Plan& plan, FileView& view, const std::string& path, Access access) {
   const Route route = trace_route(path);
-  if (!route.target) return;
-  view.add_way(route);
-  view.add_grant(route.real_path, rights_for(plan, route, access));
+  if (route.target) view.add_grant(route, rights_for(plan, route, access));
 }
 
 template <class Grant>
@@ -132,7 +130,7 @@ FileView shared_view(const Plan& plan) {
   // They lead into /proc/self, where the shim stands in.
   for (const char* path : {"/dev/fd", "/dev/stdin", "/dev/stdout", "/dev/stderr"}) {
     const std::string text = sys::read_link(AT_FDCWD, path);
-    if (!text.empty()) view.add_way({.turns = {"/dev"}, .links = {{path, text}}});
+    if (!text.empty()) view.add_link(path, text);
   }
   return view;
 }
@@ -182,8 +180,7 @@ Granted add_rules(const Plan& plan, int ruleset, const Grants& grants) {
     errno = route.error;
     if (!route.target) sys::fail("grant " + path);
     if (granted.view) {
-      granted.view->add_way(route);
-      granted.view->add_grant(route.real_path, rights_for(plan, route, access));
+      granted.view->add_grant(route, rights_for(plan, route, access));
       granted.opened[route.real_path] = copy_of(route.target);
     } else if (!landlock::grant(ruleset, plan.landlock_abi, route.target, access)) {
       sys::fail("grant " + path);
@@ -232,10 +229,7 @@ std::vector<std::string> mount_covers(const Plan& plan, Granted& granted) {
       continue;
     }
     covered.push_back(target);
-    if (granted.view) {
-      granted.view->add_way(route);
-      granted.view->add_grant(route.real_path, {true, true, true});
-    }
+    if (granted.view) granted.view->add_grant(route, {true, true, true});
     due.emplace_back(route.real_path, std::move(source));
   }
   if (due.empty()) return covered;

@@ -7,9 +7,11 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
 
 #include "confine/kernel.h"
 #include "confine/mounts.h"
+#include "sys/beneath.h"
 #include "sys/file_status.h"
 
 namespace stepbox::confine {
@@ -41,87 +43,108 @@ void make_it_the_root(const sys::Fd& root) {
   sys::check(::chroot("."), "change the root folder");
 }
 
-std::uint64_t attributes_for(FileView::Rights rights) {
+// A link such as /proc/PID/exe leads to a file in the old mounts, which are not read-only.
+std::uint64_t attributes_for(const std::string& path, FileView::Rights rights) {
   return kernel::kMountNoSetId | (rights.writes ? 0 : kernel::kMountReadOnly) |
          (rights.runs ? 0 : kernel::kMountNoPrograms) |
-         (rights.opens_devices ? 0 : kernel::kMountNoDevices);
+         (rights.opens_devices ? 0 : kernel::kMountNoDevices) |
+         (is_within(path, "/proc") ? kernel::kMountNoLinks : 0);
+}
+
+// These two return false if the source has gone. Nobody else can change the new root folder, which
+// is the current one, so here a path will do.
+bool mount_in_root(const std::string& source, const std::string& path, bool is_folder,
+                   std::uint64_t attributes) {
+  const char* const point = path.empty() ? "/.." : &path[1];
+  if (is_folder ? ::mkdir(point, 0) != 0 : ::mknod(point, S_IFREG, 0) != 0) {
+    if (errno != EEXIST) sys::fail("make the mount point " + path);
+  }
+  if (::mount(source.c_str(), point, nullptr, MS_BIND | MS_REC, nullptr) != 0) {
+    if (errno != ENOENT) sys::fail("mount " + path);
+    ::remove(point);
+    return false;
+  }
+  mounts::restrict(AT_FDCWD, point, attributes);
+  if (path.empty()) mounts::restrict(AT_FDCWD, "/../proc", kernel::kMountNoLinks);
+  return true;
+}
+
+// Another session may be putting a link on the way.
+bool mount_in_grant(const std::string& source, const std::string& path, std::uint64_t attributes) {
+  const sys::Fd file(::open(source.c_str(), O_PATH | O_CLOEXEC));
+  const sys::Fd mount =
+      file ? mounts::mount_below(open_top_mount(), &path[1], file, true) : sys::Fd();
+  if (mount) mounts::restrict(mount.get(), "", attributes);
+  return static_cast<bool>(mount);
 }
 
 }  // namespace
 
-void FileView::add_way(const Route& route) {
-  const auto add_folders = [&](std::string_view path) {
-    for (; !path.empty(); path = path.substr(0, path.rfind('/'))) folders_.emplace(path);
-  };
-  add_folders(std::string_view(route.real_path).substr(0, route.real_path.rfind('/')));
-  for (const std::string& folder : route.turns) add_folders(folder);
-  links_.insert(route.links.begin(), route.links.end());
+void FileView::add_folders_above(std::string_view path) {
+  while (!(path = sys::parent_of(path)).empty()) folders_.emplace(path);
 }
 
-void FileView::add_grant(const std::string& real_path, Rights rights) {
-  grants_[real_path] = grants_[real_path] | rights;
+void FileView::add_link(const std::string& real_path, const std::string& text) {
+  add_folders_above(real_path);
+  links_[real_path] = text;
 }
 
-void FileView::make_ways(const sys::Fd& root) const {
-  const auto is_hidden = [&](std::string_view path) {
-    for (; !path.empty(); path = path.substr(0, path.rfind('/'))) {
-      if (grants_.contains(std::string(path))) return true;
-    }
-    return false;
-  };
-  const auto make = [&](const std::string& path, int result) {
-    if (result != 0 && errno != EEXIST) sys::fail("make " + path + " in the new root folder");
-  };
+void FileView::add_grant(const Route& route, Rights rights) {
+  add_folders_above(route.real_path);
+  for (const std::string& folder : route.turns) add_folders_above(folder + "/");
+  for (const auto& [path, text] : route.links) add_link(path, text);
+  const auto status = sys::status_of(route.target);
+  Grant& grant = grants_[route.real_path];
+  grant = {grant.rights | rights, status && status->is_folder()};
+}
+
+bool FileView::is_in_grant(std::string_view path) const {
+  while (!path.empty() && !grants_.contains(path)) path = sys::parent_of(path);
+  return grants_.contains(path);
+}
+
+void FileView::make_ways() const {
   for (const std::string& path : folders_) {
-    if (!is_hidden(path)) make(path, ::mkdirat(root.get(), &path[1], kOnlySearchable));
+    if (!is_in_grant(path)) sys::check(::mkdir(&path[1], kOnlySearchable), "make a folder's image");
+  }
+  for (const auto& [path, text] : links_) {
+    if (!is_in_grant(path)) sys::check(::symlink(text.c_str(), &path[1]), "make a link's image");
   }
   // Programs then learn that these are closed to them, and the shim can stand in.
-  for (const char* closed : {"proc/self", "proc/thread-self"}) ::mkdirat(root.get(), closed, 0);
-  for (const auto& [path, text] : links_) {
-    if (!is_hidden(path)) make(path, ::symlinkat(text.c_str(), root.get(), &path[1]));
-  }
+  for (const char* closed : {"proc/self", "proc/thread-self"}) ::mkdir(closed, 0);
 }
 
 void FileView::enter(const std::map<std::string, sys::Fd>& opened) const {
   const sys::Fd empty_root = mount_empty_root();
   // Or a grant of the old root folder would bring this one with it.
   sys::check(::mount(nullptr, "/..", nullptr, MS_UNBINDABLE, nullptr), "keep the new root apart");
-  make_ways(empty_root);
-  sys::Fd root = open_top_mount();
-  std::vector<std::pair<std::string, Rights>> mounted;
-  for (const auto& [path, own_rights] : grants_) {
-    const auto above = std::find_if(mounted.rbegin(), mounted.rend(), [&, &path = path](auto& one) {
-      return is_within(path, one.first);
-    });
+  sys::check(::fchdir(empty_root.get()), "enter the new root folder");
+  make_ways();
+  std::vector<std::pair<std::string_view, Rights>> mounted;
+  for (const auto& [path, grant] : grants_) {
+    const auto holds_it = [&path = path](const auto& one) {
+      return is_within(path, std::string(one.first));
+    };
+    const auto above = std::find_if(mounted.rbegin(), mounted.rend(), holds_it);
     const bool is_in_mount = above != mounted.rend();
-    const Rights rights = is_in_mount ? own_rights | above->second : own_rights;
+    const Rights rights = is_in_mount ? grant.rights | above->second : grant.rights;
     if (is_in_mount && rights == above->second) continue;
-
     const auto given = opened.find(path);
-    const sys::Fd found(given != opened.end() ? -1
-                                              : ::open(path.empty() ? "/" : path.c_str(), O_PATH));
-    const sys::Fd& source = given != opened.end() ? given->second : found;
-    if (!source) continue;
-    const sys::Fd mount = path.empty()
-                              ? mounts::mount_at(AT_FDCWD, "/..", root, source)
-                              : mounts::mount_below(root, path.substr(1), source, is_in_mount);
-    if (!mount) continue;
-    // A link such as /proc/PID/exe leads to a file in the old mounts, which are not read-only.
-    mounts::restrict(
-        mount, attributes_for(rights) | (is_within(path, "/proc") ? kernel::kMountNoLinks : 0));
-    if (path.empty()) {
-      root = open_top_mount();
-      mounts::restrict(sys::Fd(::openat(root.get(), "proc", O_PATH)), kernel::kMountNoLinks);
-    }
-    mounted.emplace_back(path, rights);
+    const std::string source = given != opened.end() ? sys::path_of_descriptor(given->second.get())
+                               : path.empty()        ? "/"
+                                                     : path;
+    const std::uint64_t attributes = attributes_for(path, rights);
+    const bool is_mounted = is_in_mount ? mount_in_grant(source, path, attributes)
+                                        : mount_in_root(source, path, grant.is_folder, attributes);
+    if (is_mounted) mounted.emplace_back(path, rights);
   }
-  mounts::restrict(empty_root, kernel::kMountReadOnly, false);
-  make_it_the_root(root);
+  mounts::restrict(empty_root.get(), "", kernel::kMountReadOnly, false);
+  make_it_the_root(open_top_mount());
 }
 
 void FileView::try_out() {
   const sys::Fd root = mount_empty_root();
-  mounts::restrict(root, kernel::kMountReadOnly | kernel::kMountNoLinks, false);
+  mounts::restrict(root.get(), "", kernel::kMountReadOnly | kernel::kMountNoLinks, false);
   make_it_the_root(root);
   // An outer sandbox can make a call succeed and do nothing.
   struct statvfs facts{};

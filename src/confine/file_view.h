@@ -27,25 +27,32 @@ class FileView {
     bool operator==(const Rights&) const = default;
   };
 
-  // The way to a grant, which can be traced long before the grant is opened.
-  void add_way(const Route& route);
-  // A grant gets the rights of those above it too, as under Landlock.
-  void add_grant(const std::string& real_path, Rights rights);
+  // A grant gets the rights of those above it too, as under Landlock. It can be added long before
+  // it is mounted.
+  void add_grant(const Route& route, Rights rights);
+  void add_link(const std::string& real_path, const std::string& text);
 
   // After mounts::enter_namespaces(). `opened` has descriptors for some of the grants, opened since
-  // then. The others are opened by their paths, and left out if they have gone.
+  // then. The others are found by their paths, and left out if they have gone.
   void enter(const std::map<std::string, sys::Fd>& opened) const;
 
   // Tries the calls that enter() needs, and leaves the process unfit for use. Throws if one fails.
   static void try_out();
 
  private:
-  void make_ways(const sys::Fd& root) const;
+  struct Grant {
+    Rights rights;
+    bool is_folder = false;
+  };
+
+  void add_folders_above(std::string_view path);
+  bool is_in_grant(std::string_view path) const;
+  void make_ways() const;
 
   // These are by real path, so each comes after the folders above it.
   std::set<std::string> folders_{"/proc"};
   std::map<std::string, std::string> links_;
-  std::map<std::string, Rights> grants_;
+  std::map<std::string, Grant, std::less<>> grants_;
 };
 
 }  // namespace stepbox::confine

@@ -26,6 +26,20 @@ sys::Fd open_entry(int folder, const std::string& name) {
   return sys::Fd(::openat(folder, name.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
 }
 
+// Returns the new mount, which is at `name` in `folder`.
+sys::Fd mount_at(int folder, const std::string& name, const sys::Fd& point, const sys::Fd& source) {
+  sys::check(
+      ::mount(sys::path_of_descriptor(source.get()).c_str(),
+              sys::path_of_descriptor(point.get()).c_str(), nullptr, MS_BIND | MS_REC, nullptr),
+      "mount " + name);
+  sys::Fd mounted = open_entry(folder, name);
+  const auto found = sys::status_of(mounted);
+  const auto wanted = sys::status_of(source);
+  errno = ESTALE;
+  if (!found || !wanted || found->id != wanted->id) sys::fail("find the mount " + name);
+  return mounted;
+}
+
 // Whatever else has the name gives way, a link above all.
 sys::Fd make_entry(int folder, const std::string& name, bool is_folder) {
   const auto is_fit = [&](const sys::Fd& entry) {
@@ -48,19 +62,6 @@ constexpr std::uint64_t kOnlyReadable = kernel::kMountReadOnly | kernel::kMountN
 
 }  // namespace
 
-sys::Fd mount_at(int folder, const std::string& name, const sys::Fd& point, const sys::Fd& source) {
-  sys::check(
-      ::mount(sys::path_of_descriptor(source.get()).c_str(),
-              sys::path_of_descriptor(point.get()).c_str(), nullptr, MS_BIND | MS_REC, nullptr),
-      "mount " + name);
-  sys::Fd mounted = open_entry(folder, name);
-  const auto found = sys::status_of(mounted);
-  const auto wanted = sys::status_of(source);
-  errno = ESTALE;
-  if (!found || !wanted || found->id != wanted->id) sys::fail("find the mount " + name);
-  return mounted;
-}
-
 sys::Fd mount_below(const sys::Fd& top, std::string_view rest, const sys::Fd& source,
                     bool is_in_mount) {
   const auto status = sys::status_of(source);
@@ -81,10 +82,10 @@ sys::Fd mount_below(const sys::Fd& top, std::string_view rest, const sys::Fd& so
   }
 }
 
-void restrict(const sys::Fd& mount, std::uint64_t attributes, bool is_recursive) {
+void restrict(int folder, const char* mount, std::uint64_t attributes, bool is_recursive) {
   kernel::MountAttributes change{.set = attributes};
   sys::check(
-      ::syscall(nr::kMountSetattr.native(), mount.get(), "",
+      ::syscall(nr::kMountSetattr.native(), folder, mount,
                 AT_EMPTY_PATH | (is_recursive ? kernel::kAtRecursive : 0), &change, sizeof change),
       "take rights from a mount");
 }
@@ -96,7 +97,7 @@ int try_out(void (*more)()) {
     try {
       enter_namespaces();
       const sys::Fd folder = open_entry(AT_FDCWD, "/dev");
-      restrict(mount_at(AT_FDCWD, "/dev", folder, folder), kOnlyReadable);
+      restrict(mount_at(AT_FDCWD, "/dev", folder, folder).get(), "", kOnlyReadable);
       if (more != nullptr) more();
     } catch (const std::system_error& fault) {
       ::_exit(fault.code().value());
@@ -143,7 +144,7 @@ void cover(const std::string& target, const sys::Fd& source, const std::vector<K
     const sys::Fd mount = mount_below(top, std::string_view(each.path).substr(target.size() + 1),
                                       each.source, std::any_of(hidden.begin(), next, holds_it));
     // It would have the rights of the writable folder above it.
-    if (mount && !each.is_writable) restrict(mount, kOnlyReadable);
+    if (mount && !each.is_writable) restrict(mount.get(), "", kOnlyReadable);
   }
 }
 

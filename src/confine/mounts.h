@@ -17,16 +17,14 @@ int try_out(void (*more)() = nullptr);
 // namespaces. Its mounts reach no other.
 void enter_namespaces();
 
-// Mounts `source` on `point`, which is at `name` in `folder`. Returns the new mount.
-sys::Fd mount_at(int folder, const std::string& name, const sys::Fd& point, const sys::Fd& source);
-
-// The same at a relative path, on which no link is followed. Its entries are made, unless it
-// `is_in_mount`: the way is then there already, or else the result is empty.
+// Returns a new mount of `source` at a relative path, on which no link is followed. Its entries are
+// made, unless it `is_in_mount`: the way is then there already, or else the result is empty.
 sys::Fd mount_below(const sys::Fd& top, std::string_view rest, const sys::Fd& source,
                     bool is_in_mount);
 
-// Adds attributes of kernel.h to a mount, and by default to all below it.
-void restrict(const sys::Fd& mount, std::uint64_t attributes, bool is_recursive = true);
+// Adds attributes of kernel.h to a mount, and by default to all below it. With an empty name, the
+// mount is `folder` itself.
+void restrict(int folder, const char* mount, std::uint64_t attributes, bool is_recursive = true);
 
 // A file or a folder that is to stay at its path.
 struct Kept {

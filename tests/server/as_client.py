@@ -77,7 +77,10 @@ def pytest_runtest_setup(item):
 
 
 def pytest_ignore_collect(collection_path):
-    return collection_path.name in ("test_cbor.py", "test_portable.py", "test_without_pidfds.py") or None
+    return (
+        collection_path.name in ("test_cbor.py", "test_portable.py", "test_without_pidfds.py")
+        or None
+    )
 
 
 def pytest_unconfigure():
