@@ -133,6 +133,14 @@ def test_a_kept_alive_connection_starts_no_program_in_a_drain():
         assert (reply.status, reply.getheader("connection")) == (504, "close")
 
 
+@pytest.mark.parametrize(("path", "statuses"), [("/run_code", [504]), ("/mcp", [501, 503])])
+def test_in_a_drain_a_large_request_gets_its_status_and_no_reset(path, statuses):
+    with Server("--jobs=1") as server, stepbox.connect(server.url) as pool, pool.session():
+        begin_drain(server)
+        body = {"code": "#" * 20_000_000, "language": "python"}
+        assert post(server, body, path)[0] in statuses
+
+
 def test_a_smolagents_executor_goes_on_after_a_restart():
     from stepbox.integrations.smolagents import StepboxExecutor
 

@@ -14,7 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 
 from stepbox._host.programs import SessionGroup
-from stepbox._server import json_bodies
+from stepbox._server import json_bodies, unread_bodies
 from stepbox._server.scheduler import Scheduler, Ticket
 from stepbox._server.service import STOPPING, Service
 
@@ -78,6 +78,8 @@ class JobQueue:
 
     async def serve(self, request: Request, parse: Parser) -> Response:
         arrival = time.monotonic()
+        if self._service.is_draining:
+            await unread_bodies.discard(request.receive)
         try:
             with self._service.busy():
                 self._require_serving()

@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import Message, Receive, Scope, Send
 
 from stepbox._model.limits import Limits
-from stepbox._server import json_bodies
+from stepbox._server import json_bodies, unread_bodies
 from stepbox._server.service import STOPPING, Service
 
 
@@ -26,6 +26,8 @@ class McpRoute:
             yield
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._app is None or self._service.is_draining:
+            await unread_bodies.discard(receive)
         if self._app is None:
             text = "This server has no MCP SDK, which needs Python 3.11 or later."
             return await PlainTextResponse(text, 501)(scope, receive, send)
