@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdio>
 
 #include "confine/kernel.h"
 #include "confine/mounts.h"
@@ -51,31 +50,30 @@ std::uint64_t attributes_for(const std::string& path, FileView::Rights rights) {
          (is_within(path, "/proc") ? kernel::kMountNoLinks : 0);
 }
 
-// These two return false if the source has gone. Nobody else can change the new root folder, which
-// is the current one, so here a path will do.
-bool mount_in_root(const std::string& source, const std::string& path, bool is_folder,
+// Empty if it has gone, or if a link has been put on its way.
+sys::Fd open_real_path(const std::string& path) {
+  sys::Fd file(::open(path.empty() ? "/" : path.c_str(), O_PATH | O_CLOEXEC));
+  // That is quicker than a name at a time, but the kernel may spell the path otherwise.
+  if (!file || sys::read_link(AT_FDCWD, sys::path_of_descriptor(file.get()).c_str()) == path) {
+    return file;
+  }
+  Route route = trace_route(path);
+  return route.links.empty() ? std::move(route.target) : sys::Fd();
+}
+
+// Nobody else can change the new root folder, which is the current one, so here a path will do.
+void mount_in_root(const sys::Fd& source, const std::string& path, bool is_folder,
                    std::uint64_t attributes) {
   const char* const point = path.empty() ? "/.." : &path[1];
   if (is_folder ? ::mkdir(point, 0) != 0 : ::mknod(point, S_IFREG, 0) != 0) {
     if (errno != EEXIST) sys::fail("make the mount point " + path);
   }
-  if (::mount(source.c_str(), point, nullptr, MS_BIND | MS_REC, nullptr) != 0) {
-    if (errno != ENOENT) sys::fail("mount " + path);
-    ::remove(point);
-    return false;
+  if (::mount(sys::path_of_descriptor(source.get()).c_str(), point, nullptr, MS_BIND | MS_REC,
+              nullptr) != 0) {
+    sys::fail("mount " + path);
   }
   mounts::restrict(AT_FDCWD, point, attributes);
   if (path.empty()) mounts::restrict(AT_FDCWD, "/../proc", kernel::kMountNoLinks);
-  return true;
-}
-
-// Another session may be putting a link on the way.
-bool mount_in_grant(const std::string& source, const std::string& path, std::uint64_t attributes) {
-  const sys::Fd file(::open(source.c_str(), O_PATH | O_CLOEXEC));
-  const sys::Fd mount =
-      file ? mounts::mount_below(open_top_mount(), &path[1], file, true) : sys::Fd();
-  if (mount) mounts::restrict(mount.get(), "", attributes);
-  return static_cast<bool>(mount);
 }
 
 }  // namespace
@@ -130,13 +128,17 @@ void FileView::enter(const std::map<std::string, sys::Fd>& opened) const {
     const Rights rights = is_in_mount ? grant.rights | above->second : grant.rights;
     if (is_in_mount && rights == above->second) continue;
     const auto given = opened.find(path);
-    const std::string source = given != opened.end() ? sys::path_of_descriptor(given->second.get())
-                               : path.empty()        ? "/"
-                                                     : path;
-    const std::uint64_t attributes = attributes_for(path, rights);
-    const bool is_mounted = is_in_mount ? mount_in_grant(source, path, attributes)
-                                        : mount_in_root(source, path, grant.is_folder, attributes);
-    if (is_mounted) mounted.emplace_back(path, rights);
+    const sys::Fd found = given == opened.end() ? open_real_path(path) : sys::Fd();
+    const sys::Fd& source = given == opened.end() ? found : given->second;
+    if (!source) continue;
+    if (is_in_mount) {
+      const sys::Fd mount = mounts::mount_below(open_top_mount(), &path[1], source, true);
+      if (!mount) continue;
+      mounts::restrict(mount.get(), "", attributes_for(path, rights));
+    } else {
+      mount_in_root(source, path, grant.is_folder, attributes_for(path, rights));
+    }
+    mounted.emplace_back(path, rights);
   }
   mounts::restrict(empty_root.get(), "", kernel::kMountReadOnly, false);
   make_it_the_root(open_top_mount());

@@ -152,10 +152,13 @@ Process spawn(char* const* argv, char* const* environment, std::initializer_list
 
 void reap(const Process& child) {
   siginfo_t info{};
-  retry_interrupted([&] {
-    return ::waitid(child ? static_cast<idtype_t>(kWaitByPidfd) : P_PID,
-                    static_cast<id_t>(child ? child.fd() : child.pid()), &info, WEXITED);
-  });
+  const auto wait = [&] {
+    return child ? ::waitid(static_cast<idtype_t>(kWaitByPidfd), static_cast<id_t>(child.fd()),
+                            &info, WEXITED)
+                 : ::waitid(P_PID, static_cast<id_t>(child.pid()), &info, WEXITED | WSTOPPED);
+  };
+  // With no handle it could not be continued any earlier. Now it is known to be there.
+  while (retry_interrupted(wait) == 0 && info.si_code == CLD_STOPPED) ::kill(child.pid(), SIGCONT);
 }
 
 }  // namespace stepbox::sys

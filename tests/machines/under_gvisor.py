@@ -43,10 +43,12 @@ def run_away(session, case):
 logging.disable()
 report = {"example": run_example()}
 before = descendants_of(os.getpid())
-with stepbox.Pool(policy=POLICY) as pool:
-    with pool.session(limits=stepbox.Limits(memory="256MiB")) as session:
-        report["missing"] = [name for name, held in session.protections.items() if not held]
-        report["cases"] = {case["id"]: run_away(session, case) for case in RUNAWAY}
+with (
+    stepbox.Pool(policy=POLICY) as pool,
+    pool.session(limits=stepbox.Limits(memory="256MiB")) as session,
+):
+    report["missing"] = [name for name, held in session.protections.items() if not held]
+    report["cases"] = {case["id"]: run_away(session, case) for case in RUNAWAY}
 report["is_tidy"] = eventually(lambda: {*descendants_of(os.getpid())} <= {*before})
 report["host_memory"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10
 print(json.dumps(report))

@@ -4,10 +4,12 @@
 """
 
 import contextlib
+import ctypes
 import os
 import random
 import subprocess
 import sys
+import threading
 
 import pytest
 
@@ -35,7 +37,7 @@ WAYS_OUT = {
     "above the root": "open('/../../..' + path).read()",
     "above the workspace": "open('../' * 40 + path).read()",
     "above a grant": "os.chdir('/usr/lib'); open('../' * 40 + path).read()",
-    "a descriptor of the root": "open(os.open('..' + path, 0, dir_fd=os.open('/', os.O_PATH))).read()",
+    "a descriptor": "os.read(os.open('..' + path, 0, dir_fd=os.open('/', os.O_PATH)), 64)",
     "the host's root": "open(f'/proc/{host}/root{path}').read()",
     "the template's root": "open(f'/proc/{os.getppid()}/root{path}').read()",
 }
@@ -69,6 +71,36 @@ def test_a_grant_of_the_root_is_for_reading_and_leaves_the_workspace_writable(vi
     assert value_of(session, "open('mine', 'w').write('a'), open(path).read()") == (1, SECRET)
     assert value_of(session, "open('/dev/null', 'w').write('a')") == 1
     assert "Read-only" in session.run("open(path, 'w')").error.message
+
+
+@pytest.mark.parametrize("is_in_grant", [False, True])
+def test_a_link_on_the_way_to_a_library_leads_no_later_session_elsewhere(tmp_path, is_in_grant):
+    project, elsewhere = tmp_path / "project", tmp_path / "elsewhere"
+    for top, text in ((project / "tools", "a library"), (elsewhere, SECRET)):
+        (top / "lib").mkdir(parents=True)
+        (top / "lib" / "file").write_text(text)
+    (project / "link").symlink_to(elsewhere)
+    terms = {"processes": True, "env": {"LD_LIBRARY_PATH": str(project / "tools" / "lib")}}
+    policy = stepbox.Policy(**terms, write=[project] * is_in_grant)
+    # RENAME_EXCHANGE, as another session could do all the time.
+    names = [os.fsencode(project / name) for name in ("tools", "link")]
+    swap, is_over = ctypes.CDLL(None).renameat2, threading.Event()
+
+    def keep_swapping():
+        while not is_over.is_set():
+            swap(-100, names[0], -100, names[1], 2)
+
+    def read():
+        with pool.session(policy=policy) as session:
+            return session.run(f"open('{project}/tools/lib/file').read()").value
+
+    with WITHOUT_LANDLOCK.pool(**terms) as pool:
+        assert read() == "a library"
+        (swapper := threading.Thread(target=keep_swapping)).start()
+        try:
+            assert SECRET not in {read() for _ in range(60)}
+        finally:
+            is_over.set(), swapper.join()
 
 
 def test_a_fifo_cannot_be_granted_for_reading_alone(view, tmp_path):

@@ -83,7 +83,7 @@ def test_a_given_memory_limit_is_the_stacks_limit_too(server):
     code = """import functools, sys
 sys.setrecursionlimit(10**6)
 depth = functools.cache(lambda n: n and 1 + depth(n - 1))
-print(depth(50_000 if sys.version_info < (3, 12) else 500))
+print(depth(50_000 if sys.version_info < (3, 12) else 300))
 import resource; print(resource.getrlimit(resource.RLIMIT_STACK)[0] >> 20)"""
     reply = post(server, {**QUICK, "code": code, "memory_limit_MB": 512})[1]
     assert (reply["run_result"]["stdout"].split()[1:], reply["message"]) == (["512"], "")

@@ -44,8 +44,8 @@ def _or_profile(setting: str, calls: str, flags: str = "") -> str:
     if "\nSeccomp:\t2" not in _read("/proc/self/status"):
         return setting
     return (
-        f"{setting} This process is also under a seccomp filter, which must allow {calls}. In Docker, "
-        f"pass --security-opt seccomp=FILE with such a profile{flags}."
+        f"{setting} This process is also under a seccomp filter, which must allow {calls}. In "
+        f"Docker, pass --security-opt seccomp=FILE with such a profile{flags}."
     )
 
 

@@ -53,7 +53,7 @@ void Monitor::read_notices() {
       return;
     }
     if (static_cast<std::size_t>(packet.size) != sizeof notice) continue;
-    if (always_helps && is_request_for_help(notice)) {
+    if (always_helps && notice.kind >= wire::NoticeKind::kNeedsDescriptorName) {
       give_help(tree_.worker(), notice, packet);
     } else if (checkpointer_.is_under_way()) {
       if (checkpointer_.hear(notice, std::move(packet))) conclude_checkpoint();
