@@ -66,9 +66,8 @@ stepbox_layer(confine stepbox_sys)
 
 stepbox_layer(host stepbox_wire stepbox_confine Threads::Threads)
 stepbox_split_units(stepbox_host src/host/process src/host/session)
-# These two wait on system calls, so more optimisation would only lengthen each install.
+# Its time goes into system calls, so more optimisation would only lengthen each install.
 target_compile_options(stepbox_confine PRIVATE $<$<CONFIG:Release>:-O1>)
-target_compile_options(stepbox_host PRIVATE $<$<CONFIG:Release>:-O2>)
 
 add_executable(stepbox_keeper src/keeper/main.cpp src/keeper/suspension.cpp)
 target_link_libraries(stepbox_keeper PRIVATE stepbox_wire)

@@ -315,6 +315,7 @@ Prepared prepare_worker(const Plan& plan) {
       grant_if_there(plan, prepared.ruleset.get(), path, access);
     });
   }
+  if (!plan.seal.empty()) mounts::enter_user_namespace();
   if (plan.gate.empty()) return prepared;
   if (plan.can_fork) prepared.listener = load_filter_with_listener(plan.gate);
   if (plan.can_fork ? !prepared.listener : !load_filter(plan.gate)) sys::fail("load the gate");
@@ -324,7 +325,7 @@ Prepared prepare_worker(const Plan& plan) {
 std::vector<std::string> confine_worker(const Plan& plan, sys::Fd ruleset, const Grants& grants) {
   std::vector<std::string> covered;
   if (!plan.guards_files()) return covered;
-  if (!plan.seal.empty()) mounts::enter_namespaces();
+  if (!plan.seal.empty()) mounts::enter_mount_namespace();
   Granted granted = add_rules(plan, ruleset.get(), grants);
   if (!plan.seal.empty()) {
     covered = mount_covers(plan, granted);
@@ -349,7 +350,8 @@ void confine_compiler(const Plan& plan) {
     for (const std::string& path : plan.settings.package_paths) {
       show_if_there(plan, view, path, Access::kWrite);
     }
-    mounts::enter_namespaces();
+    mounts::enter_user_namespace();
+    mounts::enter_mount_namespace();
     view.enter({});
   }
   if (!plan.seal.empty()) seal(plan);

@@ -32,8 +32,8 @@ class FileView {
   void add_grant(const Route& route, Rights rights);
   void add_link(const std::string& real_path, const std::string& text);
 
-  // After mounts::enter_namespaces(). `opened` has descriptors for some of the grants, opened since
-  // then. The others are found by their paths, and left out if they have gone.
+  // After mounts::enter_mount_namespace(). `opened` has descriptors for some of the grants, opened
+  // since then. The others are found by their paths, and left out if they have gone.
   void enter(const std::map<std::string, sys::Fd>& opened) const;
 
   // Tries the calls that enter() needs, and leaves the process unfit for use. Throws if one fails.

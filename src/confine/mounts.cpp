@@ -95,7 +95,8 @@ int try_out(void (*more)()) {
   if (child < 0) return errno;
   if (child == 0) {
     try {
-      enter_namespaces();
+      enter_user_namespace();
+      enter_mount_namespace();
       const sys::Fd folder = open_entry(AT_FDCWD, "/dev");
       restrict(mount_at(AT_FDCWD, "/dev", folder, folder).get(), "", kOnlyReadable);
       if (more != nullptr) more();
@@ -109,16 +110,20 @@ int try_out(void (*more)()) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : EPERM;
 }
 
-void enter_namespaces() {
+void enter_user_namespace() {
   const auto as_itself = [](unsigned id) {
     return std::to_string(id) + " " + std::to_string(id) + " 1";
   };
   const std::string user = as_itself(::geteuid());
   const std::string group = as_itself(::getegid());
-  sys::check(::unshare(CLONE_NEWUSER | CLONE_NEWNS), "make a user and a mount namespace");
+  sys::check(::unshare(CLONE_NEWUSER), "make a user namespace");
   write_setting("/proc/self/setgroups", "deny");
   write_setting("/proc/self/gid_map", group);
   write_setting("/proc/self/uid_map", user);
+}
+
+void enter_mount_namespace() {
+  sys::check(::unshare(CLONE_NEWNS), "make a mount namespace");
   // What the machine mounts later would arrive below a read-only mount as writable.
   sys::check(::mount(nullptr, "/", nullptr, MS_PRIVATE | MS_REC, nullptr), "detach the mounts");
 }

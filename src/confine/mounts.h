@@ -13,9 +13,10 @@ namespace stepbox::confine::mounts {
 // Returns 0, or the errno of the refusal. `more` is called in those namespaces, if it is given.
 int try_out(void (*more)() = nullptr);
 
-// The calling process, which has one thread, keeps its ids and gets every capability over the new
-// namespaces. Its mounts reach no other.
-void enter_namespaces();
+// The calling process, which has one thread, keeps its ids and gets every capability there.
+void enter_user_namespace();
+// After that, and as late as can be: it gets the mounts as they are now. Its own reach no other.
+void enter_mount_namespace();
 
 // Returns a new mount of `source` at a relative path, on which no link is followed. Its entries are
 // made, unless it `is_in_mount`: the way is then there already, or else the result is empty.
@@ -30,7 +31,7 @@ void restrict(int folder, const char* mount, std::uint64_t attributes, bool is_r
 struct Kept {
   // Absolute, and without "." or "..".
   std::string path;
-  // Opened since enter_namespaces().
+  // Opened since enter_mount_namespace().
   sys::Fd source;
   bool is_writable = false;
 };
