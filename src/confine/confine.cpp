@@ -292,8 +292,7 @@ Plan confine_template(Settings settings) {
   if (plan.settings.processes && !plan.can_fork) {
     throw Unavailable(
         "Policy(processes=True) needs a seccomp listener and pidfds, by which the host keeps track "
-        "of "
-        "child processes, and one is missing here. `stepbox doctor` shows what this machine "
+        "of child processes, and one is missing here. `stepbox doctor` shows what this machine "
         "offers.");
   }
   if (plan.settings.has_host_list && refusals.listener != 0) {

@@ -19,6 +19,7 @@ struct ChildMemory {
   std::uint64_t added = 0;
   // The sum of all resident sizes, the worker's too, which is what copying could make of it.
   std::uint64_t if_unshared = 0;
+  std::uint64_t workers_own = 0;
 };
 
 // The worker's own figure is its resident size, so it has every page that it shares. The rest of
@@ -41,7 +42,20 @@ ChildMemory measure_memory(pid_t worker, std::span<const Children::Child> childr
   shares += workers.proportional;
   memory.added = std::max(private_pages, shares - std::min(shares, workers.resident));
   memory.if_unshared += workers.resident;
+  memory.workers_own = workers.resident;
   return memory;
+}
+
+// Processes are read in turn, and when one ends meanwhile, its share is counted again for those
+// that follow. So a total over the limit has to be found several times.
+ChildMemory confirm_memory(pid_t worker, std::span<const Children::Child> children,
+                           std::optional<std::uint64_t> limit) {
+  constexpr int kMostReadings = 3;
+  for (int reading = 1;; ++reading) {
+    const ChildMemory memory = measure_memory(worker, children);
+    const bool is_over = limit && memory.workers_own + memory.added > *limit;
+    if (!is_over || reading == kMostReadings) return memory;
+  }
 }
 
 }  // namespace
@@ -67,7 +81,7 @@ TreeReading TreeMeter::take(std::optional<std::uint64_t> memory_limit) {
     const auto children =
         children_->may_exist() ? children_->scan() : std::vector<Children::Child>{};
     reading.child_cpu_time = clock_.advance(reaped, children);
-    const ChildMemory memory = measure_memory(worker_, children);
+    const ChildMemory memory = confirm_memory(worker_, children, memory_limit);
     reading.child_memory = memory.added;
     if (memory_limit && memory.if_unshared > *memory_limit / 2) rest_factor = kRestFactorNearLimit;
     for (const Children::Child& child : children) {
