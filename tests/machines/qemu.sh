@@ -46,7 +46,8 @@ cat > "$root/init" <<END
 #!/bin/bash
 export PATH=/usr/bin:/bin:/usr/sbin:/sbin HOME=/tmp LANG=C.UTF-8
 mount -t proc proc /proc && mount -t sysfs sys /sys && mount -t securityfs none /sys/kernel/security
-mkdir /dev/shm /dev/pts && mount -t tmpfs none /dev/shm && mount -t devpts none /dev/pts
+mount -t devtmpfs none /dev; mkdir -p /dev/shm /dev/pts
+mount -t tmpfs none /dev/shm && mount -t devpts none /dev/pts
 ln -s /proc/self/fd /dev/fd && ln -s fd/0 /dev/stdin && ln -s fd/1 /dev/stdout && ln -s fd/2 /dev/stderr
 ldconfig && depmod && modprobe overlay && busybox ip link set lo up && chmod 1777 /tmp /var/tmp
 uname -rm && cat /sys/kernel/security/lsm && echo && cd /checkout
@@ -58,7 +59,8 @@ chmod +x "$root/init"
 rm -f "$folder/disk" && mkfs.ext4 -q -d "$root" "$folder/disk" 8G
 
 # With icount the guest's clock counts instructions, so a slow or busy host upsets no time limit.
-"qemu-system-$cpu" "${machine[@]}" -icount shift=0,sleep=off -smp 2 -m 4G -nic none -no-reboot \
+# QEMU 7.2 then cannot start a second processor.
+"qemu-system-$cpu" "${machine[@]}" -icount shift=0,sleep=off -m 6G -nic none -no-reboot \
   -display none -serial stdio -drive "file=$folder/disk,format=raw,if=none,id=disk,cache=unsafe" \
   -device nvme,drive=disk,serial=1 -kernel "$root"/boot/vmlinuz-* \
   -append "root=/dev/nvme0n1 rootwait rw init=/init console=$console quiet panic=-1 mitigations=off \
