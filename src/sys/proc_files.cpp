@@ -48,7 +48,15 @@ Fd open_memory_file(pid_t pid, std::string_view leaf) {
                   "watch the worker's memory in /proc"));
 }
 
+Duration clock_tick() { return Duration(std::chrono::seconds(1)) / ::sysconf(_SC_CLK_TCK); }
+
 }  // namespace
+
+std::uint64_t ticks_since_boot() {
+  timespec now{};
+  ::clock_gettime(CLOCK_BOOTTIME, &now);
+  return (std::chrono::seconds(now.tv_sec) + Duration(now.tv_nsec)) / clock_tick();
+}
 
 std::string proc_path(pid_t pid, std::string_view leaf) {
   return "/proc/" + std::to_string(pid) + "/" + std::string(leaf);
@@ -64,7 +72,6 @@ std::optional<ProcessFacts> read_facts(pid_t pid) {
   const std::size_t name = rest.find('(') + 1;
   ProcessFacts facts{.name = std::string(rest.substr(name, rest.rfind(')') - name))};
   rest.remove_prefix(rest.rfind(')') + 1);
-  static const Duration tick = Duration(std::chrono::seconds(1)) / ::sysconf(_SC_CLK_TCK);
   for (int field = 3; rest.size() > 1 && rest[0] == ' '; ++field) {
     rest.remove_prefix(1);
     if (field == 3) facts.state = rest[0];
@@ -72,7 +79,8 @@ std::optional<ProcessFacts> read_facts(pid_t pid) {
     if (field == 6) facts.session = leading_number<pid_t>(rest);
     if (field == 9) facts.is_exiting = (leading_number<std::uint32_t>(rest) & kExitingFlag) != 0;
     if (field == 9) facts.is_yet_to_exec = (leading_number<unsigned>(rest) & kForkedNoExec) != 0;
-    if (field == 16 || field == 17) facts.reaped_cpu_time += leading_number<long>(rest) * tick;
+    if (field == 16 || field == 17)
+      facts.reaped_cpu_time += leading_number<long>(rest) * clock_tick();
     if (field == 20) facts.threads = leading_number<std::uint64_t>(rest);
     if (field == 22) facts.started = leading_number<std::uint64_t>(rest);
     if (field == 23) facts.mapped_bytes = leading_number<std::uint64_t>(rest);

@@ -93,4 +93,7 @@ class MemoryGauge {
   std::optional<std::uint64_t> last_;
 };
 
+// The clock of ProcessFacts::started.
+std::uint64_t ticks_since_boot();
+
 }  // namespace stepbox::sys

@@ -6,6 +6,8 @@ The other modules' tests run again here, with their attempts made by such a proc
 import contextlib
 import os
 import signal
+import subprocess
+import sys
 import textwrap
 from pathlib import Path
 
@@ -258,3 +260,56 @@ def test_can_signal_its_own_children(granted, code):
 def test_processes_are_refused_where_they_could_not_be_tracked():
     with pytest.raises(stepbox.SandboxError, match="needs a seccomp listener"):
         Kernel(has_listener=False).pool(processes=True)
+
+
+# Each leaves a kernel session empty, and gives its number.
+EMPTIED_SESSIONS = {
+    "left by a process that forked in it and computes on": """
+        done, tell = os.pipe()
+        if (leader := os.fork()) == 0:
+            os.setsid()
+            if os.fork() == 0:
+                signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+                os.fork() or os._exit(0)
+                os.setsid(), os.write(tell, b'x')
+                for _ in range(10**9): pass
+            os._exit(0)
+        os.read(done, 1), os.waitpid(leader, 0), time.sleep(0.1)
+    """,
+    "ended between steps": """
+        if (leader := os.fork()) == 0:
+            os.setsid(), time.sleep(60), os._exit(0)
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN), time.sleep(0.1)
+    """,
+}
+HEIR_OF_A_SESSION = """
+import contextlib, os, stepbox, subprocess, sys, time
+with stepbox.Session(policy=stepbox.Policy(**{sys.argv[1]: True})) as session:
+    leader = session.run("import os, signal, time" + sys.argv[2] + "leader").value
+    time.sleep(0.1)
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(leader, 9)
+    for _ in range(200):
+        with open("/proc/sys/kernel/ns_last_pid", "w") as last:
+            last.write(str(leader - 1))
+        heir = subprocess.Popen(["sleep", "60"], start_new_session=True)
+        if heir.pid == leader:
+            break
+        heir.kill(), heir.wait(), time.sleep(0.02)
+    attempts = "os.kill(leader, 9)", "os.kill(-leader, 9)", "open(f'/proc/{leader}/environ')"
+    refusals = [session.run(code).error is not None for code in attempts]
+time.sleep(0.1)
+print(heir.pid == leader, all(refusals), heir.poll())
+"""
+
+
+@pytest.mark.parametrize("grant", ["processes", "shell"])
+@pytest.mark.parametrize("code", **each(EMPTIED_SESSIONS))
+def test_a_stranger_that_gets_an_empty_sessions_number_is_out_of_reach(grant, code):
+    own_pids = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
+    as_root = [] if os.geteuid() == 0 else ["--map-root-user"]
+    program = [sys.executable, "-c", HEIR_OF_A_SESSION, grant, textwrap.dedent(code)]
+    run = subprocess.run(
+        [*own_pids, *as_root, *program], capture_output=True, text=True, timeout=60
+    )
+    assert run.stdout.split() == ["True", "True", "None"], run.stderr

@@ -70,7 +70,15 @@ std::string list_children(const std::vector<std::string>& names) {
 
 Children::Children(pid_t worker) : worker_(worker), sessions_{{worker, {}}} {}
 
-bool Children::has(pid_t task) const { return task > 0 && sessions_.contains(::getsid(task)); }
+bool Children::has(pid_t task) const { return task > 0 && has_session(::getsid(task)); }
+
+// A session can become empty while no scan is due, and its number then go to a stranger.
+bool Children::has_session(pid_t number) const {
+  const auto session = sessions_.find(number);
+  if (session == sessions_.end()) return false;
+  const auto leader = number == worker_ ? std::nullopt : sys::read_facts(number);
+  return !leader || leader->started <= session->second.begun;
+}
 
 bool Children::owns(pid_t task) {
   const std::lock_guard lock(mutex_);
@@ -132,6 +140,7 @@ void Children::allow_session(pid_t process, const std::function<bool()>& allow) 
   KernelSession& session = sessions_[process];
   session.last_number = ++last_number_;
   session.is_jobs = was_job;
+  session.begun = sys::ticks_since_boot();
   allow();
 }
 
@@ -153,7 +162,7 @@ int Children::send_signal(pid_t caller, pid_t target, int number) {
   const pid_t group = target == 0 ? ::getpgid(caller) : -target;
   const auto is_member = [&](pid_t pid) { return ::getpgid(pid) == group && has(pid); };
   if (group > 1 &&
-      (sessions_.contains(group) || is_member(caller) || is_member(group) ||
+      (has_session(group) || is_member(caller) || is_member(group) ||
        std::ranges::any_of(known_, [&](const auto& child) { return is_member(child.first); }))) {
     return ::kill(-group, number) == 0 ? 0 : errno;
   }
@@ -357,9 +366,23 @@ std::vector<std::uint64_t> Children::births_that_have_returned() {
   std::vector<std::uint64_t> numbers;
   for (const Birth& birth : births) {
     const auto facts = birth.has_returned ? std::nullopt : facts_of(birth.caller);
-    if (!facts || (facts->state != 'R' && facts->state != 'D')) numbers.push_back(birth.number);
+    const bool may_be_forking = facts && (facts->state == 'R' || facts->state == 'D');
+    if (!may_be_forking || !follow_caller(birth.number, facts->session)) {
+      numbers.push_back(birth.number);
+    }
   }
   return numbers;
+}
+
+// A birth must not keep the number of a session that its caller has left. A child that was born in
+// that one exists by now. False if the caller's id has gone to a stranger.
+bool Children::follow_caller(std::uint64_t birth_number, pid_t session) {
+  const std::lock_guard lock(mutex_);
+  const auto birth = std::ranges::find(births_, birth_number, &Birth::number);
+  if (birth == births_.end() || !has_session(session)) return false;
+  birth->session = session;
+  sessions_[session].has_forked = true;
+  return true;
 }
 
 // An empty session's number may be given to a stranger, so it must go. But a scan takes time, and

@@ -126,6 +126,7 @@ class Children {
 
   // These need the lock.
   bool has(pid_t task) const;
+  bool has_session(pid_t number) const;
   void signal(pid_t pid, int number) const;
   bool is_spared(const Child& child) const { return spares_jobs_ && child.is_job; }
   bool is_job(pid_t pid, const std::map<pid_t, Child>& found) const;
@@ -136,6 +137,7 @@ class Children {
   // False if one may be alive still.
   bool scan_finds_none(bool for_good);
   std::vector<std::uint64_t> births_that_have_returned();
+  bool follow_caller(std::uint64_t birth_number, pid_t session);
 
   std::atomic<pid_t> worker_;
   // Taken before `mutex_`, and held for a whole scan.
@@ -155,6 +157,8 @@ class Children {
     bool has_forked = false;
     // Never the worker's, whose members are told apart by their parents.
     bool is_jobs = false;
+    // Its leader had started by then.
+    std::uint64_t begun = sys::ticks_since_boot();
   };
   std::map<pid_t, KernelSession> sessions_;
   std::vector<Birth> births_;
