@@ -11,6 +11,7 @@
 #include "bindings/gil.h"
 #include "bindings/records.h"
 #include "host/session/session.h"
+#include "sys/process.h"
 #include "values/codec.h"
 #include "values/python.h"
 
@@ -252,6 +253,7 @@ NB_MODULE(_core, module) {
   nb::register_exception_translator(translate);
   bind_values(module);
   module.def("default_limits", [] { return to_python(stepbox::Limits{}); });
+  module.def("has_pidfds", &stepbox::sys::has_pidfds);
   bind_pool(module);
   bind_session(module);
 }

@@ -9,29 +9,10 @@
 
 #include "shim/hosts.h"
 #include "shim/next.h"
+#include "sys/absolute_path.h"
 #include "sys/proc_mode.h"
 
 enum { kLongestProcPath = 64 };
-
-// It may be called in a signal handler, and so does without stdio.
-bool make_absolute(int start, const char* path, char* whole, size_t room) {
-  size_t size = 0;
-  if (path[0] != '/') {
-    char link[] = "/proc/self/fd/\0\0\0\0\0\0\0\0\0\0";
-    char* digit = link + strlen(link);
-    for (int rest = start; rest >= 10; rest /= 10) ++digit;
-    for (int rest = start; rest >= 0; rest = rest < 10 ? -1 : rest / 10) {
-      *digit-- = (char)('0' + (rest % 10));
-    }
-    size = (size_t)(start == AT_FDCWD ? syscall(SYS_getcwd, whole, room) - 1
-                                      : readlink(link, whole, room));
-    if (size >= room) return false;
-    if (path[0] != '\0') whole[size++] = '/';
-  }
-  if (size + strlen(path) >= room) return false;
-  memcpy(whole + size, path, strlen(path) + 1);
-  return true;
-}
 
 bool lacks_proc(void) { return access("/proc/self/fd", F_OK) != 0; }
 
@@ -66,7 +47,7 @@ int open_in_proc(int start, const char* path, int flags) {
   if (copy >= 0) return copy;
   char whole[kLongestProcPath];
   if ((flags & (O_ACCMODE | O_CREAT)) != O_RDONLY ||
-      !make_absolute(start, path, whole, sizeof whole) ||
+      !make_path_absolute(start, path, whole, sizeof whole) ||
       strncmp(whole, "/proc", strlen("/proc")) != 0 || !has_shell()) {
     errno = EACCES;
     return -1;

@@ -17,6 +17,3 @@ void note_refusal(const struct FailedCall* call, int error);
 
 // As under confine/file_view.h.
 bool lacks_proc(void);
-
-// False if it does not fit.
-bool make_absolute(int start, const char* path, char* whole, size_t room);

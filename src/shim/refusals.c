@@ -5,7 +5,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netdb.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -15,6 +14,7 @@
 
 #include "shim/next.h"
 #include "shim/programs.h"
+#include "sys/absolute_path.h"
 
 enum { kMostRefusals = 16, kLongestRefusedPath = 492 };
 
@@ -40,12 +40,7 @@ static bool may_be_hidden(const char* path) {
 }
 
 void note_refusal(const struct FailedCall* call, int error) {
-  static const int kOfRefusals[] = {EPERM, EACCES,    EAGAIN,     EXDEV,         ENOSYS,
-                                    EROFS, EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
-  bool may_be_refusal = false;
-  for (size_t i = 0; i < sizeof kOfRefusals / sizeof *kOfRefusals; ++i) {
-    may_be_refusal |= error == kOfRefusals[i];
-  }
+  bool may_be_refusal = is_error_of_refusals(error);
   const char* const first = call->files[0].path;
   // Of the calls that name no file, only those for a terminal look for one.
   may_be_refusal |= error == ENOENT && may_be_hidden(first != NULL ? first : "/dev/ptmx");
@@ -59,8 +54,8 @@ void note_refusal(const struct FailedCall* call, int error) {
   prctl(PR_GET_NAME, refusal->program);
   memcpy(refusal->action, call->action, strnlen(call->action, sizeof refusal->action));
   for (int i = 0; i < 2 && call->files[i].path != NULL; ++i) {
-    if (!make_absolute((int)call->files[i].start, call->files[i].path, refusal->paths[i],
-                       kLongestRefusedPath)) {
+    if (!make_path_absolute((int)call->files[i].start, call->files[i].path, refusal->paths[i],
+                            kLongestRefusedPath)) {
       refusal->pid = 0;
     }
   }

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from stepbox import Policy, Pool, Protection, SandboxError
 
-_LANDLOCK_CREATE_RULESET, _ASK_FOR_ABI, _PIDFD_OPEN = 444, 1, 434
+_LANDLOCK_CREATE_RULESET, _ASK_FOR_ABI = 444, 1
 # Each with the value that refuses an ordinary user a namespace, and one that does not.
 _NAMESPACE_SYSCTLS = (
     ("user.max_user_namespaces", "0", "15000"),
@@ -93,8 +93,10 @@ def _gives_own_tmp() -> bool:
 
 def examine(claims: Mapping[str, Protection]) -> list[Mechanism]:
     """`claims` are those of a session. A mechanism that could not be of use here is left out."""
+    from stepbox._engine import local  # Not above, since a client's installation has no engine.
+
     has_seccomp, has_gate = claims["syscalls"].active, claims["gate"].active
-    has_pidfds = _error_of(_PIDFD_OPEN, -1, 0) == errno.EINVAL
+    has_pidfds = local.has_pidfds()
     landlock = _landlock(claims["files"].active)
     found = [landlock]
     if not landlock.is_given and has_seccomp:

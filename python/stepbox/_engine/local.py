@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 _DEFAULT_POOL_EXPIRY = 60.0
 
+has_pidfds = _core.has_pidfds
+
 
 def _user_site() -> str:
     site = sys.modules.get("site")

@@ -1,25 +1,18 @@
 #include "worker/runtime/failed_calls.h"
 
 #include <dlfcn.h>
-#include <fcntl.h>
-#include <netdb.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <charconv>
 
+#include "sys/absolute_path.h"
 #include "wire/failed_call.h"
 #include "worker/cpython/frames.h"
 #include "worker/runtime/state.h"
 
 namespace stepbox::worker::failed_calls {
 namespace {
-
-constexpr std::array kErrorsOfRefusals{EPERM, EACCES,    EAGAIN,     EXDEV,         ENOSYS,
-                                       EROFS, EAI_AGAIN, EAI_NONAME, EADDRNOTAVAIL, ENOBUFS};
 
 using AbsolutePath = std::array<char, PATH_MAX>;
 
@@ -33,24 +26,10 @@ struct Record {
 std::array<Record, 32> ring;
 std::atomic<std::size_t> recorded;
 
-// Done at once, since the code may change its folder or close `start`. Empty if it cannot be done.
-void make_absolute(long start, std::string_view path, AbsolutePath& whole) {
-  std::size_t size = 0;
-  if (!path.starts_with('/')) {
-    std::array<char, 40> link{"/proc/self/fd/"};
-    std::to_chars(std::ranges::find(link, '\0'), &link.back(), start);
-    size = start != AT_FDCWD ? ::readlink(link.data(), whole.data(), PATH_MAX)
-                             : ::syscall(SYS_getcwd, whole.data(), PATH_MAX) - 1;
-    if (size < PATH_MAX && !path.empty()) whole[size++] = '/';
-  }
-  const bool fits = size < PATH_MAX && size + path.size() < PATH_MAX;
-  whole[fits ? size + path.copy(&whole[size], path.size()) : 0] = '\0';
-}
-
 // On any thread, without the GIL.
 void record(const FailedCall* call, int error) {
   const bool may_be_hidden = error == ENOENT && state.hides_files;
-  const bool may_be_refusal = may_be_hidden || std::ranges::count(kErrorsOfRefusals, error) > 0;
+  const bool may_be_refusal = may_be_hidden || is_error_of_refusals(error);
   if (call->action == nullptr || !may_be_refusal) return;
   Record& slot = ring[recorded++ % ring.size()];
   slot.action = call->action;
@@ -58,8 +37,10 @@ void record(const FailedCall* call, int error) {
   slot.instruction = stepbox_current_instruction();
   for (std::size_t i = 0; i < slot.paths.size(); ++i) {
     const auto [start, path] = call->files[i];
-    slot.paths[i][0] = '\0';
-    if (path != nullptr) make_absolute(start, path, slot.paths[i]);
+    // At once, since the code may change its folder or close `start`.
+    const bool is_known = path != nullptr && make_path_absolute(static_cast<int>(start), path,
+                                                                slot.paths[i].data(), PATH_MAX);
+    if (!is_known) slot.paths[i][0] = '\0';
   }
 }
 
