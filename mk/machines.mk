@@ -9,8 +9,8 @@ test-without-landlock: $(COLLECTED)
 	$(LACKING) $(NO_LANDLOCK) -m pytest -q $(IN_PARALLEL) -m 'not (slow or heavy or alone)' \
 		$(or $(SUITES),tests/security) $(ARGS)
 
-# It takes hours, so no tier has it.
+# It takes an hour, so no tier has it.
 ARCH ?= amd64
 test-qemu: $(STAMPS)/build
 	tests/machines/qemu.sh $(ARCH) build/qemu-$(ARCH) -m 'not (slow or heavy)' --timeout 3000 \
-		$(or $(SUITES),tests/security tests/engine tests/rollback) $(ARGS)
+		$(or $(SUITES),tests/rollback tests/engine tests/security) $(ARGS)

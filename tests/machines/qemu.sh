@@ -38,7 +38,9 @@ rm -rf "$site/stepbox" "$root/checkout" && mkdir "$root/checkout"
 git ls-files -z | xargs -0 cp --parents -t "$root/checkout"
 cp -r "$root/checkout/python/stepbox" "$site"
 cp "$folder"/build/{_keeper,_shim.so} "$site/stepbox"
-for module in _core _worker; do cp "$folder/build/$module".*.so "$site/stepbox/$module.so"; done
+for module in _core _worker; do
+  cp "$folder/build/$module".*.so "$site/stepbox/$module.cpython-311-$cpu-linux-gnu.so"
+done
 python3 -m compileall -q -s "$root" -p / "$site/stepbox"
 chown -R 1000:1000 "$root/checkout"
 
