@@ -36,6 +36,12 @@ def test_what_steps_write_is_copied_ahead_until_they_leave_it_alone(session, pri
     assert any(private_after("pass") < SIZE // 4 for _ in range(30))
 
 
+def test_objects_that_a_step_has_come_back_to_are_copied_ahead(session, private_after):
+    session.run(f"data = [n + 0.5 for n in range({2 * SIZE // 40})]")
+    assert any(private_after("pass") < SIZE // 4 for _ in range(30))
+    assert any(private_after("sum(data)") > SIZE for _ in range(10))
+
+
 def test_pages_that_were_only_read_are_not_made_the_sessions(session, private_after):
     code = f"import mmap\nused = b'x' * {SIZE}\nblank = mmap.mmap(-1, {4 * SIZE}, mmap.MAP_PRIVATE)"
     private_after(code + "\nblank[::4096]\nNone")

@@ -9,6 +9,7 @@
 #include <cstring>
 
 #include "sys/fd.h"
+#include "sys/scope_exit.h"
 #include "wire/copy_ahead.h"
 
 namespace stepbox::worker {
@@ -23,6 +24,13 @@ constexpr int kPauseMilliseconds = 3;
 constexpr std::size_t kSmallestMapping = std::size_t{4} << 20;
 // A block is copied in this many pauses after the last change that was seen in it.
 constexpr std::uint32_t kRecentPauses = 3;
+constexpr std::uint32_t kMostPauses = 24;
+
+rusage usage() {
+  rusage figures{};
+  ::getrusage(RUSAGE_SELF, &figures);
+  return figures;
+}
 
 // The kernel's record of dirty pages would count our own copies as writes. So a block counts as
 // written when its fingerprint, of one word from each page, has changed.
@@ -33,6 +41,29 @@ struct Block {
 
 // By address. Blocks that meet in one place seem to change, which costs only a needless copy.
 std::array<Block, 16384> blocks;
+
+// Reading a Python object writes its reference count and writes it back, which no fingerprint
+// shows. So all blocks are copied after a step whose faults could have covered half of the pages
+// that were left shared. The copies then cost at most twice what that step has paid.
+class HiddenWrites {
+ public:
+  // For how many pauses every block is to be copied from now on. It doubles each time.
+  std::uint32_t pauses_for_all() {
+    const std::int64_t faults = usage().ru_minflt - faults_before_step_;
+    const auto touched =
+        static_cast<std::uint64_t>(std::max<std::int64_t>(faults, 0)) * page_size();
+    if (bytes_left_shared_ < wire::kCopyAheadThreshold || 2 * touched < bytes_left_shared_)
+      return 0;
+    return pauses_ = std::min(2 * pauses_, kMostPauses);
+  }
+  void note_left_shared(std::uint64_t bytes) { bytes_left_shared_ = bytes; }
+  void begin_step() { faults_before_step_ = usage().ru_minflt; }
+
+ private:
+  std::int64_t faults_before_step_ = 0;
+  std::uint64_t bytes_left_shared_ = 0;
+  std::uint32_t pauses_ = kRecentPauses;
+} hidden_writes;
 
 Block& record_of(Pages block) {
   const auto address = reinterpret_cast<std::uintptr_t>(block.data());
@@ -89,9 +120,9 @@ bool is_readable(int fd, int milliseconds) {
   return ::poll(&entry, 1, milliseconds) != 0;
 }
 
-// Until `visit` returns false.
+// False if `visit` has stopped it, by returning false.
 template <class Visit>
-void read_blocks(const MemoryMap& map, Visit visit) {
+bool read_blocks(const MemoryMap& map, Visit visit) {
   FaultCatcher catcher;
   for (const Mapping& mapping : map) {
     if (!mapping.is_anonymous || !mapping.is_private_data() ||
@@ -103,16 +134,15 @@ void read_blocks(const MemoryMap& map, Visit visit) {
       catcher.attempt([&] { read_block(block, contents); });
       return visit(block, contents);
     });
-    if (!goes_on) return;
+    if (!goes_on) return false;
   }
+  return true;
 }
 
 }  // namespace
 
 bool is_large_enough_to_copy_ahead() {
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-  return static_cast<std::uint64_t>(usage.ru_maxrss) * 1024 >= wire::kCopyAheadThreshold;
+  return static_cast<std::uint64_t>(usage().ru_maxrss) * 1024 >= wire::kCopyAheadThreshold;
 }
 
 void note_template_memory() {
@@ -125,22 +155,29 @@ void note_template_memory() {
 }
 
 void copy_ahead(const MemoryMap& map, int request_fd) {
-  if (map.empty() || !is_large_enough_to_copy_ahead() ||
-      is_readable(request_fd, kPauseMilliseconds))
-    return;
+  if (map.empty() || !is_large_enough_to_copy_ahead()) return;
+  const sys::ScopeExit leave_out_own_faults([] { hidden_writes.begin_step(); });
+  if (is_readable(request_fd, kPauseMilliseconds)) return;
+  const std::uint32_t pauses_for_all = hidden_writes.pauses_for_all();
   Copier copier;
-  read_blocks(map, [&](Pages block, const BlockContents& contents) {
+  std::uint64_t left_shared = 0;
+  const bool is_whole = read_blocks(map, [&](Pages block, const BlockContents& contents) {
     if (contents.bytes > 0) {
       Block& record = record_of(block);
-      if (record.fingerprint != contents.fingerprint)
-        record = {contents.fingerprint, kRecentPauses};
+      const bool has_changed =
+          std::exchange(record.fingerprint, contents.fingerprint) != contents.fingerprint;
+      record.pauses_left =
+          std::max({record.pauses_left, pauses_for_all, has_changed ? kRecentPauses : 0});
       if (record.pauses_left > 0) {
         --record.pauses_left;
         copier.copy(block, contents);
+      } else {
+        left_shared += contents.bytes;
       }
     }
     return !is_readable(request_fd, 0);
   });
+  if (is_whole) hidden_writes.note_left_shared(left_shared);
 }
 
 }  // namespace stepbox::worker
