@@ -15,7 +15,6 @@
 #include "worker/bytecode.h"
 #include "worker/cpython/frames.h"
 #include "worker/cpython/guest.h"
-#include "worker/cpython/heap.h"
 #include "worker/cpython/observers.h"
 #include "worker/guards/guards.h"
 #include "worker/relay.h"
@@ -97,7 +96,7 @@ void run_trial_step(Session& session) {
   guest_function("step.sources", "drop")(py::text("<step 0>"));
 }
 
-// After the last import. What Python caches or tidies here, no worker has to copy a page for.
+// After the last import. What Python caches here, no worker has to copy a page for.
 void warm_up() {
   constexpr int kRunsUntilSpecialised = 10;
   for (int run = 0; run < kRunsUntilSpecialised; ++run) {
@@ -105,7 +104,6 @@ void warm_up() {
     run_trial_step(Session::current());
   }
   warm_up_scripts(Session::current());
-  tidy_heaps();
   note_template_memory();
 }
 
