@@ -20,6 +20,7 @@ from stepbox import Limits  # noqa: E402
 from stepbox._engine.remote.client import RemotePool  # noqa: E402
 from stepbox._engine.remote.connection import Address  # noqa: E402
 from stepbox._model.policy import DEFAULT_POLICY, pool_terms  # noqa: E402
+from stepbox._values import portable  # noqa: E402
 
 NO_CEILINGS = [
     f"--{'max-processes' if name == 'processes' else name.replace('_', '-')}=none"
@@ -44,6 +45,8 @@ def local_only(why):
 
 class StandIn(RemotePool):
     """Takes the arguments of the local pool."""
+
+    codec = portable
 
     def __init__(self, policy, *, python=None, preload=(), spare=1):
         if python or preload or pool_terms(policy) != pool_terms(DEFAULT_POLICY):

@@ -2,9 +2,11 @@
 
 import http.client
 import os
+import random
 import ssl
 import subprocess
 import sys
+import time
 
 import pytest
 import trustme
@@ -128,15 +130,51 @@ def test_describe_tells_of_the_servers_policy_and_ceilings(server, pool):
         assert "only `math`" in describe(pool=local)
 
 
-def test_tls(tmp_path):
+@pytest.fixture
+def over_tls(tmp_path):
+    """A server's URL, and a context that trusts it."""
     authority, trusting = trustme.CA(), ssl.create_default_context()
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
     authority.configure_trust(trusting)
     with Server("--certfile", tmp_path / "pem") as server:
-        with pytest.raises(SandboxError, match="certificate"):
-            stepbox.connect(server.url)
-        with stepbox.connect(server.url, ssl=trusting).session(tools={"f": abs}) as session:
-            assert session.run("f(-3)").value == 3
+        yield server.url, trusting
+
+
+def test_tls(over_tls):
+    url, trusting = over_tls
+    with pytest.raises(SandboxError, match="certificate"):
+        stepbox.connect(url)
+    with stepbox.connect(url, ssl=trusting).session(tools={"f": abs}) as session:
+        assert session.run("f(-3)").value == 3
+        data = random.Random(0).randbytes(20_000_000)
+        session.write_file("large", data)
+        assert session.read_file("large") == data
+
+
+def test_only_one_thread_at_a_time_is_inside_openssl(over_tls):
+    url, trusting = over_tls
+    inside, crowds = [], []
+
+    def watched(call):
+        def method(*arguments):
+            inside.append(call)
+            crowds.append(len(inside))
+            try:
+                time.sleep(0.002)
+                return call(*arguments)
+            finally:
+                inside.remove(call)
+
+        return method
+
+    class Socket(ssl.SSLSocket):
+        recv, send = watched(ssl.SSLSocket.recv), watched(ssl.SSLSocket.send)
+
+    pool = stepbox.connect(url, ssl=trusting)
+    trusting.sslsocket_class = Socket
+    with pool.session(tools={"f": abs}) as session:
+        assert session.run("f(-3)").value == 3
+    assert max(crowds) == 1
 
 
 def test_no_limit_can_be_raised_and_the_result_says_so(pool):

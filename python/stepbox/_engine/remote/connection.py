@@ -18,13 +18,20 @@ from websockets.sync.client import connect
 
 from stepbox._engine.remote import records
 from stepbox._engine.remote.fields import FROM_CLIENT, FROM_SERVER, REVISIONS
+from stepbox._engine.remote.tls import LockedConnection
 from stepbox._model.errors import SandboxError, SessionLostError, UnavailableError
+from stepbox._values import portable
 from stepbox._values.portable.bounds import UNBOUNDED
-from stepbox._values.portable.decoding import decode
-from stepbox._values.portable.encoding import Encoded, encode
+
+# For messages. The values inside them are bytes here.
+_codec: Any = portable
+with contextlib.suppress(SandboxError):  # Unless this installation is the client alone.
+    from stepbox._engine.local import LocalPool
+
+    _codec = LocalPool.codec
 
 _RECORDS = {
-    name: records.Records(FROM_CLIENT, FROM_SERVER, revision, Encoded)
+    name: records.Records(FROM_CLIENT, FROM_SERVER, revision, portable.Encoded)
     for revision, name in enumerate(REVISIONS)
 }
 _SCHEMES = {"http": "ws", "https": "wss", "ws": "ws", "wss": "wss"}
@@ -87,6 +94,7 @@ class Connection:
                 close_timeout=1,
                 max_size=None,  # The server's limits bound what the code can send.
                 logger=_QUIET,
+                create_connection=LockedConnection,
             ).__enter__()  # The one way to connect that websockets 16 and 17 share.
         except InvalidStatus as refusal:
             response = refusal.response
@@ -100,7 +108,8 @@ class Connection:
             raise (SandboxError if is_lasting else UnavailableError)(
                 f"no stepbox server could be reached at {self._name}: {fault}"
             ) from None
-        self.close = weakref.finalize(self, _shut_down, self._socket.socket, os.getpid())
+        assert isinstance(self._socket, LockedConnection)
+        self.close = weakref.finalize(self, _shut_down, self._socket.raw_socket, os.getpid())
         if self._socket.subprotocol is None:
             self.close()
             raise SandboxError(f"the server at {self._name} is no stepbox server")
@@ -115,7 +124,7 @@ class Connection:
 
     def send(self, *message: object) -> None:
         """A lost connection shows in the next `receive`, after the replies that came before."""
-        data = bytes(encode(list(message), self._records))
+        data = bytes(_codec.encode(list(message), self._records))
         if len(data) > self._max_sent:
             raise ValueError(
                 f"{len(data):,} bytes are more than the server takes at once, which is "
@@ -159,7 +168,7 @@ class Connection:
         reply = None
         try:
             data = self._socket.recv(_WAIT_PERIOD, decode=False)
-            kind, number, content = decode(data, self._records, UNBOUNDED)
+            kind, number, content = _codec.decode(_codec.Encoded(data), self._records, UNBOUNDED)
             reply = (number, (kind, content))
         except TimeoutError:
             pass
