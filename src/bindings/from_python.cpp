@@ -2,6 +2,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <map>
+
 #include "bindings/records.h"
 #include "values/python.h"
 
@@ -31,9 +33,17 @@ void for_each_limit(Limits& limits, Visit visit) {
   visit("checkpoints", limits.checkpoints);
 }
 
+// `name` is a literal. Python finds an interned one several times faster. The GIL guards the table.
+nb::object attribute(nb::handle record, const char* name) {
+  static auto& interned = *new std::map<const char*, PyObject*>();
+  PyObject*& key = interned[name];
+  if (key == nullptr) key = py::Ref::own(PyUnicode_InternFromString(name)).release();
+  return record.attr(key);
+}
+
 template <class T>
 T field(nb::handle record, const char* name) {
-  return nb::cast<T>(record.attr(name));
+  return nb::cast<T>(attribute(record, name));
 }
 
 // A path or an environment's string, as the kernel wants it.
@@ -101,10 +111,10 @@ host::Enforcement enforcement_from(nb::handle request) {
 
 host::CallRequest call_from(nb::handle request, LimitsReader& limits) {
   const auto effect = field<std::string>(request, "effect");
-  const nb::object file = request.attr("file");
+  const nb::object file = attribute(request, "file");
   return {field<std::string>(request, "function"),
-          take(request.attr("arguments")),
-          limits.read(request.attr("limits")),
+          take(attribute(request, "arguments")),
+          limits.read(attribute(request, "limits")),
           effect == "query"   ? host::Effect::kQuery
           : effect == "setup" ? host::Effect::kSetup
                               : host::Effect::kChange,
@@ -134,15 +144,15 @@ host::Request request_from(nb::handle request, LimitsReader& limits) {
   const std::string_view kind = Py_TYPE(request.ptr())->tp_name;
   if (kind == "StepRequest") {
     return host::StepRequest{.source = source_of(request),
-                             .limits = limits.read(request.attr("limits")),
-                             .dialect = dialect_from(request.attr("dialect")),
+                             .limits = limits.read(attribute(request, "limits")),
+                             .dialect = dialect_from(attribute(request, "dialect")),
                              .live_output = field<bool>(request, "live_output"),
                              .live_displays = field<bool>(request, "live_displays"),
                              .is_last = field<bool>(request, "is_last"),
-                             .input = input_from(request.attr("stdin")),
-                             .script = script_from(request.attr("script")),
+                             .input = input_from(attribute(request, "stdin")),
+                             .script = script_from(attribute(request, "script")),
                              .enforcement = enforcement_from(request),
-                             .command = command_from(request.attr("command"))};
+                             .command = command_from(attribute(request, "command"))};
   }
   if (kind == "CheckRequest") return host::CheckRequest{source_of(request)};
   if (kind == "SetVariablesRequest") {

@@ -17,32 +17,43 @@ constexpr const char* kMessages = "stepbox._engine.messages";
 constexpr const char* kResults = "stepbox._model.result";
 constexpr std::array<std::string_view, 3> kStates{"kept", "rolled_back", "reset"};
 
-// Calls a Python class with keyword arguments whose names are made only once. It has no
+// Makes an instance of a Python class, from keyword arguments whose names are made only once. It
+// calls __init__ itself, since a call of the class would put them in a dictionary first. It has no
 // constructor that runs Python: a static's guard must not be held while the GIL can change hands.
 template <std::size_t Count>
 struct Constructor {
   const char* module;
   const char* name;
   std::array<const char*, Count> keywords;
-  PyObject* type = nullptr;
+  PyTypeObject* type = nullptr;
+  PyObject* initializer = nullptr;
   PyObject* keyword_names = nullptr;
 
   template <class... Fields>
   nb::object operator()(Fields&&... fields) {
     static_assert(sizeof...(fields) == Count);
-    if (type == nullptr) {
-      nb::list names;
-      for (const char* keyword : keywords) {
-        names.append(nb::steal(PyUnicode_InternFromString(keyword)));
-      }
-      keyword_names = nb::tuple(names).release().ptr();
-      type = nb::object(nb::module_::import_(module).attr(name)).release().ptr();
-    }
-    const std::array<nb::object, Count> owned{nb::cast(std::forward<Fields>(fields))...};
-    std::array<PyObject*, Count> values{};
+    if (type == nullptr) look_up();
+    const std::array<nb::object, Count + 1> owned{
+        nb::steal(
+            py::Ref::own(PyBaseObject_Type.tp_new(type, nb::tuple().ptr(), nullptr)).release()),
+        nb::cast(std::forward<Fields>(fields))...};
+    std::array<PyObject*, Count + 1> values{};
     std::ranges::transform(owned, values.begin(), [](const nb::object& one) { return one.ptr(); });
-    const auto call = [&] { return PyObject_Vectorcall(type, values.data(), 0, keyword_names); };
-    return nb::steal(py::Ref::own(py::hang_if_ended(call)).release());
+    const auto call = [&] {
+      return PyObject_Vectorcall(initializer, values.data(), 1, keyword_names);
+    };
+    py::Ref::own(py::hang_if_ended(call));
+    return owned[0];
+  }
+
+  void look_up() {
+    nb::list names;
+    for (const char* keyword : keywords)
+      names.append(nb::steal(PyUnicode_InternFromString(keyword)));
+    keyword_names = nb::tuple(names).release().ptr();
+    nb::object found = nb::module_::import_(module).attr(name);
+    initializer = nb::object(found.attr("__init__")).release().ptr();
+    type = reinterpret_cast<PyTypeObject*>(found.release().ptr());
   }
 };
 
@@ -121,8 +132,7 @@ nb::object output(const Display& display) {
 
 nb::object with_outputs(nb::object made, const std::vector<Display>& outputs) {
   if (!outputs.empty()) {
-    static constinit auto attach = constructor(kResults, "attach_outputs", "result", "rows");
-    attach(made, list_of(outputs, output));
+    nb::module_::import_(kResults).attr("attach_outputs")(made, list_of(outputs, output));
   }
   return made;
 }

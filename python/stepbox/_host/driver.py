@@ -295,7 +295,8 @@ class Driver:
                 changes["_own_text"] = converter.text
             if converter.handles.lookups != lookups:
                 changes["_masked"] = self.codec.decode(encoded, converter.for_showing(), _UNBOUNDED)
-            return result._replace(**changes)
+            result.__dict__.update(changes)  # Nobody else has it yet.
+            return result
         except ValueError as fault:
             if result.is_final_answer:
                 return with_failure(result, "exception", fault)

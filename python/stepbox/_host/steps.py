@@ -32,10 +32,10 @@ def run_step(
     """`session` is the one that observers are told of, and `flags` are those of `StepRequest`."""
     source = code if script and isinstance(code, bytes) else source_bytes(code)
     text = code if isinstance(code, str) else code.decode(errors="replace")
-    limits = limits_for_step(driver, override)
-    request = StepRequest(
-        source, limits, dialect=driver.dialect, stdin=stdin, script=script, command=None, **flags
-    )
+    request = StepRequest(source, limits_for_step(driver, override))
+    request.dialect, request.stdin, request.script = driver.dialect, stdin, script
+    if flags:
+        vars(request).update(flags)
     return take_step(session, driver, request, text)
 
 
