@@ -47,4 +47,4 @@ def batch(field: Field) -> Iterator[Row]:
             "CPython": timed(with_processes, len(programs)),
         }
         name = f"`stepbox batch` of HumanEval, {jobs} jobs (CPython: a process a program)"
-        yield Row(name, compare(trials, 8), [Target(1 / 3, "CPython")])
+        yield Row(name, compare(trials, 8), [Target(1 / 4, "CPython")])

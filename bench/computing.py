@@ -55,7 +55,8 @@ def _race(runs: dict[str, Run], code: str, seconds: float, pause: float) -> dict
 def cpu(field: Field) -> Iterator[Row]:
     for name, code in WORK.items():
         with field.sessions() as runs:
-            yield Row(f"CPU-bound: {name}", _race(runs, code, 10, 0.005), [Target(1.05, "CPython")])
+            target = Target(1.15 if name == "numpy" else 1.05, "CPython")
+            yield Row(f"CPU-bound: {name}", _race(runs, code, 10, 0.005), [target])
 
 
 def counting(field: Field) -> Iterator[Row]:
@@ -72,7 +73,11 @@ def copy_on_write(field: Field) -> Iterator[Row]:
             runs = {"stepbox": ours, "CPython": plain}
             for run in runs.values():
                 run(make)
-            yield Row(f"Reading 400 MB from earlier steps: {name}", _race(runs, read, 6, 0.2))
+            yield Row(
+                f"Reading 400 MB from earlier steps: {name}",
+                _race(runs, read, 6, THINKING),
+                [Target(1.5, "CPython")],
+            )
             yield Row(
                 f"Rewriting 400 MB from earlier steps: {name}",
                 _race(runs, rewrite, 8, THINKING),

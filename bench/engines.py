@@ -120,10 +120,14 @@ def _sandlock(tools: Tools) -> Iterator[Run]:
 class Field:
     """The engines of one run, and the sessions that are open in them."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, has_peers: bool) -> None:
         self.pool = stack.enter_context(stepbox.Pool())
-        self.peers: dict[str, Engine] = {"smolagents": smolagents}
+        self.has_peers = has_peers
+        self.peers: dict[str, Engine] = {}
         self.stateless_peers: dict[str, Engine] = {}
+        if not has_peers:
+            return
+        self.peers["smolagents"] = smolagents
         if importlib.util.find_spec("pydantic_monty"):
             self.peers["Monty"] = _monty(stack)
         if importlib.util.find_spec("eryx"):

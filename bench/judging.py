@@ -55,7 +55,7 @@ def judging(field: Field) -> Iterator[Row]:
         samples = compare({name: timed(each, len(_CASES)) for name, each in actions.items()}, 3)
     for peer, meaning, factor in (
         ("processes", "a process each", 0.1),
-        ("forks", "an unconfined loop of forks", 1.3),
+        ("forks", "an unconfined loop of forks", 1.2),
     ):
         name = f"Judging {len(_CASES)} small cases (CPython: {meaning})"
         figures = {"stepbox": samples["stepbox"], "CPython": samples[peer]}

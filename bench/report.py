@@ -16,11 +16,12 @@ COLOURS = {
     "Monty": "#00798c",
     "pyeryx": "#8d6a9f",
     "sandlock": "#66a182",
+    "ipykernel": "#4a6fa5",
 }
-_PACKAGES = ("smolagents", "pydantic-monty", "pyeryx", "sandlock", "numpy", "pandas")
+_PACKAGES = ("smolagents", "pydantic-monty", "pyeryx", "sandlock", "ipykernel", "numpy", "pandas")
 
 
-def _amount(value: float, unit: str) -> str:
+def amount(value: float, unit: str) -> str:
     if unit == "B":
         return f"{value / 1e6:.1f} MB"
     if unit == "x":
@@ -34,9 +35,9 @@ def _amount(value: float, unit: str) -> str:
 def _cell(row: Row, contender: str) -> str:
     if contender not in row.samples:
         return ""
-    median = _amount(row.median(contender), row.unit)
+    median = amount(row.median(contender), row.unit)
     several = len(row.samples[contender]) > 1
-    return f"{median} ({_amount(row.p99(contender), row.unit)})" if several else median
+    return f"{median} ({amount(row.p99(contender), row.unit)})" if several else median
 
 
 def _verdict(row: Row, target: Target) -> str:
@@ -45,7 +46,7 @@ def _verdict(row: Row, target: Target) -> str:
     score = row.score(target)
     outcome = "met" if score <= target.factor else "**missed**"
     if target.of is None:
-        return f"{'p99 ' * target.at_p99}≤ {_amount(target.factor, row.unit)}: {outcome}"
+        return f"{'p99 ' * target.at_p99}≤ {amount(target.factor, row.unit)}: {outcome}"
     return f"≤ {target.factor:.3g} × {target.of}: {outcome}, {score:.3g}"  # noqa: RUF001
 
 
@@ -85,7 +86,7 @@ def draw(rows: list[Row], path: str) -> None:
             style |= {"s": 90, "zorder": 3} if name == "stepbox" else {}
             axes.scatter(*zip(*points, strict=True), color=colour, label=name, **style)
     axes.set_xscale("log")
-    axes.xaxis.set_major_formatter(lambda value, _: _amount(value, "s"))
+    axes.xaxis.set_major_formatter(lambda value, _: amount(value, "s"))
     axes.set_yticks(range(len(rows)), [row.name.replace("`", "") for row in rows])
     axes.set(xlabel="median time (further left is better)", ylim=(len(rows) - 0.5, -0.5))
     axes.grid(color="#e5e5e5")

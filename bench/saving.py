@@ -34,7 +34,7 @@ def _round_trip(
     session: stepbox.Session,
     path: Path,
     check: str,
-    load: Callable[[Path], stepbox.Session] = stepbox.Session.load,
+    load: Callable[[Path], stepbox.Session] = lambda path: stepbox.Session.load(path),
 ) -> Trial:
     def trial() -> float:
         path.unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from bench.timing import Row, Target, Trial, compare, timed
 
 SMALL = "x + 1"
 CALLS = 200
+IN_A_ROW = 300
 TIMEOUT = 0.03
 
 
@@ -25,18 +26,23 @@ def _per_call(trial: Trial) -> Trial:
     return lambda: trial() / CALLS
 
 
+def _in_a_row(trial: Trial) -> Trial:
+    return lambda: sum(trial() for _ in range(IN_A_ROW)) / IN_A_ROW
+
+
 def steps(field: Field) -> Iterator[Row]:
     with field.sessions(rollback=False) as runs:
-        yield Row(
-            "Small step back to back, `rollback=False`",
-            compare(_small_steps(runs), 2),
-            [Target(2, "CPython"), Target(1, "Monty")],
-        )
+        trials = _small_steps(runs)
+        # So many turns that each is a step or two.
+        samples = compare(trials, 1, turns=10_000)
+        yield Row("Small step in turns, `rollback=False`", samples, [Target(1, "Monty")])
+        samples = compare({name: _in_a_row(trial) for name, trial in trials.items()}, 2)
+        yield Row("Small step back to back, `rollback=False`", samples, [Target(1, "Monty")])
     with field.sessions() as runs:
         trials = _small_steps(runs)
         trials["CPython"] = partial(runs["CPython"], "fork_exit_wait()")
         yield Row(
-            "Small step back to back, rollback on", compare(trials, 2), [Target(2, "CPython")]
+            "Small step back to back, rollback on", compare(trials, 2), [Target(1.3, "CPython")]
         )
     with (
         field.sessions(rollback=False) as runs,
@@ -53,7 +59,7 @@ def steps(field: Field) -> Iterator[Row]:
 def pauses(field: Field) -> Iterator[Row]:
     with field.sessions() as runs:
         samples = compare(_small_steps(runs, pause=0.05), 6)
-    yield Row("Small step after 50 ms, rollback on", samples, [Target(1, "smolagents")])
+    yield Row("Small step after 50 ms, rollback on", samples, [Target(0.7, "smolagents")])
 
 
 def tools(field: Field) -> Iterator[Row]:

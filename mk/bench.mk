@@ -1,4 +1,5 @@
-# See docs/reference/performance.md. ARGS="steps sessions" runs some groups of rows.
+# See docs/reference/performance.md. ARGS="steps sessions" runs some groups of rows, and
+# AGAINST=COMMIT compares with that commit in place of the peers.
 
 .PHONY: bench
 
@@ -8,5 +9,14 @@ $(STAMPS)/peers: | $(STAMPS)/venv
 	-$(INSTALL) --only-binary :all: pyeryx
 	touch $@
 
-bench: build $(STAMPS)/bench $(STAMPS)/all $(STAMPS)/peers
-	PYTHONPATH=tests $(PY) -m bench $(ARGS)
+COMMIT := $(if $(AGAINST),$(shell git rev-parse --short --verify '$(AGAINST)^{commit}'))
+OTHER := $(if $(AGAINST),build/against/$(or $(COMMIT),$(error AGAINST=$(AGAINST) is no commit)))
+
+build/against/%/wheel: | $(STAMPS)/build
+	rm -rf $(@D) && mkdir -p $(@D)/source
+	git archive $* | tar -x -C $(@D)/source
+	MAKEFLAGS= $(PY) -m build --wheel --no-isolation --outdir $@ $(@D)/source
+
+bench: build $(STAMPS)/bench $(STAMPS)/all $(STAMPS)/peers $(addsuffix /wheel,$(OTHER))
+	$(if $(OTHER),$(call install_wheel,$(OTHER)/installed,$(OTHER)/wheel))
+	PYTHONPATH=tests $(PY) -m bench $(addprefix --against=,$(OTHER:=/installed/bin/python)) $(ARGS)

@@ -61,7 +61,7 @@ $(WHEEL): $(BUILD)/package-files $(PACKAGE_FILES) CMakeLists.txt pyproject.toml 
 	rm -rf $@
 	MAKEFLAGS= $(PY) -m build --wheel --no-isolation --outdir $@ -Cbuild-dir=$(BUILD) .
 
-# $(call install_wheel,FOLDER) makes an environment with the wheel and the packages of $(VENV).
+# $(call install_wheel,FOLDER,WHEEL) makes an environment with the wheel and the packages of $(VENV).
 # Their files are hard links, so it takes seconds, and $(VENV) goes on seeing the checkout.
 define install_wheel
 	rm -rf $(1)
@@ -69,7 +69,7 @@ define install_wheel
 	cp -al $(VENV)/lib $(1) 2>/dev/null || cp -a $(VENV)/lib $(1)
 	cp $(VENV)/bin/uv $(1)/bin
 	rm $(1)/lib/*/site-packages/stepbox.pth
-	$(PY) -m uv pip install --quiet --python $(1)/bin/python --no-deps $(WHEEL)/*.whl
+	$(PY) -m uv pip install --quiet --python $(1)/bin/python --no-deps $(2)/*.whl
 	$(1)/bin/python -m compileall -q $(1)/lib/*/site-packages/stepbox
 endef
 
@@ -77,5 +77,5 @@ INSTALLED := $(BUILD)/installed/ready
 WITH_WHEEL := PATH="$(abspath $(BUILD))/installed/bin:$$PATH" $(abspath $(BUILD))/installed/bin/python
 
 $(INSTALLED): $(WHEEL) $(STAMPS)/all
-	$(call install_wheel,$(@D))
+	$(call install_wheel,$(@D),$(WHEEL))
 	touch $@

@@ -21,7 +21,7 @@ test-tsan: $(TSAN)/build.ninja library $(STAMPS)/all
 	rm -rf $(TSAN)/reports $(TSAN)/prefix && mkdir $(TSAN)/reports
 	cmake --install $(BUILD) --prefix $(TSAN)/prefix > /dev/null
 	cp -a $(TSAN)/prefix/lib*/stepbox-* $(TSAN)/tests/cpp
-	$(call install_wheel,$(TSAN)/installed)
+	$(call install_wheel,$(TSAN)/installed,$(WHEEL))
 	cp --remove-destination $(TSAN)/_core.*.so $(TSAN)/installed/lib/*/site-packages/stepbox
 	@status=0; set -x; \
 	$(UNDER_TSAN) $(TSAN)/tests/cpp/stepbox_tests --gtest_brief=1 || status=1; \

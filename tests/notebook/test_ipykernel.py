@@ -1,21 +1,17 @@
 """Cells that a model wrote, and generated ones, give what they give in a real ipykernel."""
 
-import contextlib
 import json
-import os
 import random
 import re
-import sys
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 from IPython import InteractiveShell
-from jupyter_client import KernelManager
-from jupyter_client.kernelspec import KernelSpec
 
 import stepbox
+from notebook.real_kernel import TIMEOUT, kernel
 from stepbox._model.jupyter import as_jupyter
 
 pytestmark = pytest.mark.slow
@@ -26,32 +22,6 @@ MAGIC_CELLS = Path(__file__).with_name("magic_cells.txt").read_text().split("# %
 VARYING = re.compile(r"[\d.]+(e\+\d+)? (ns|\u03bcs|ms|s)\b|(?<=\w) (object )?at 0x[0-9a-fA-F]+")
 # The HTML of a Styler and of a chart has a new id each time.
 RANDOM_ID = re.compile(r"T_[0-9a-f]{5}|altair-viz-[0-9a-f]+")
-TIMEOUT = 120
-
-
-class OwnInterpreter(KernelManager):
-    @property
-    def kernel_spec(self):
-        command = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
-        return KernelSpec(argv=command, language="python", display_name="test")
-
-
-@contextlib.contextmanager
-def kernel(folder):
-    """On Unix sockets in `folder`, with none of the user's settings."""
-    manager = OwnInterpreter(
-        transport="ipc", ip=str(folder / "k"), connection_file=str(folder / "kernel.json")
-    )
-    environment = {"PATH": os.defpath, "HOME": str(folder), "LANG": "C.UTF-8"}
-    manager.start_kernel(cwd=folder, env=environment)
-    client = manager.client()
-    try:
-        client.start_channels()
-        client.wait_for_ready(TIMEOUT)
-        yield client
-    finally:
-        client.stop_channels()
-        manager.shutdown_kernel(now=True)
 
 
 def run_in_kernel(client, code):
