@@ -8,8 +8,8 @@ set -euo pipefail
 arch=$1 folder=$(realpath -m "$2") root=$(realpath -m "$2")/root
 shift 2
 case $arch in
-  amd64) cpu=x86_64 machine=(-M q35 -cpu Nehalem) console=ttyS0 ;;
-  arm64) cpu=aarch64 machine=(-M virt -cpu cortex-a72) console=ttyAMA0 ;;
+  amd64) cpu=x86_64 machine=(-M q35 -cpu Haswell) console=ttyS0 ;;
+  arm64) cpu=aarch64 machine=(-M virt -cpu neoverse-n1) console=ttyAMA0 ;;
 esac
 site=$root/usr/local/lib/python3.11/dist-packages
 
