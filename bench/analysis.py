@@ -37,7 +37,7 @@ len(orders)""",
     "orders['revenue'] = orders['units'] * orders['price']\nround(orders['revenue'].sum())",
     "orders = orders.drop_duplicates(['day', 'customer'])\nlen(orders)",
     "orders.groupby('region')['revenue'].mean().round(2).to_dict()",
-    """customers = pd.DataFrame({'customer': range(50_000), 'tier': rng.choice(list('ABC'), 50_000)})
+    """customers = pd.DataFrame(dict(customer=range(50_000), tier=rng.choice([*'ABC'], 50_000)))
 joined = orders.merge(customers, on='customer')
 len(joined)""",
     "str(joined.pivot_table('revenue', 'region', 'tier', 'sum'))",
