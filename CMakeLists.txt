@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(stepbox VERSION 0.1.0 LANGUAGES C CXX)
+project(stepbox VERSION 0.1.1 LANGUAGES C CXX)
 
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux")
   message(FATAL_ERROR "stepbox needs Linux. On Windows use WSL2; on macOS use a container.")

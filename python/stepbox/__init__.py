@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -24,7 +24,10 @@ ARRAY = "import numpy as np\nX = np.random.default_rng(0).random((500, 400))\n"
 # module: (what sets it up, an expression that uses its threads)
 LIGHT = {
     # OpenBLAS heeds its variable only up to the number of cores.
-    "numpy": (ARRAY + "import threadpoolctl\nthreadpoolctl.threadpool_limits(2)", "round((X @ X.T).sum())"),
+    "numpy": (
+        ARRAY + "import threadpoolctl\nthreadpoolctl.threadpool_limits(2)",
+        "round((X @ X.T).sum())",
+    ),
     "scipy.fft": (ARRAY, "round(scipy.fft.fft2(X, workers=2)[0, 0].real)"),
     "polars": (
         "table = polars.DataFrame({'k': [1, 2] * 10**5, 'v': range(2 * 10**5)})",

@@ -26,7 +26,7 @@ _LIMITS = {
     "threads": ("N", "threads alive at once"),
     "value_size": ("SIZE", "one value copied out of the session"),
     "processes": ("N", "child processes alive at once, with --processes"),
-    "checkpoints": ("N", "checkpoints that a server's client holds of a session"),
+    "checkpoints": ("N", "checkpoints that a session holds; only a server's clients take any"),
 }
 
 
@@ -201,7 +201,9 @@ def add_single_session_arguments(
             "--images", metavar="FOLDER", help="save plots and pictures here (default: this folder)"
         )
     rollback = parser.add_mutually_exclusive_group()
-    rollback.add_argument("--no-rollback", action="store_true", help="take no checkpoints")
+    rollback.add_argument(
+        "--no-rollback", action="store_true", help="keep no copy of the session to go back to"
+    )
     rollback.add_argument(
         "--rollback",
         choices=["all"],

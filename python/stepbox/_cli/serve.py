@@ -65,7 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--jobs",
         type=count,
         metavar="N",
-        help="programs of /run_code and /run_jupyter at once (default: 4 for each core)",
+        help="requests of /run_code, /run_jupyter and /judge at once (default: 4 for each core)",
     )
     add(
         "--drain",

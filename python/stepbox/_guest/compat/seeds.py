@@ -1,6 +1,7 @@
 """Generators that a preloaded module has seeded from the system get a new seed in each worker.
 
-One that was given a seed keeps it, as it would in a new process.
+One that was given a seed keeps it, as it would in a new process. The global generators of random,
+numpy and torch always get a new one.
 """
 
 from __future__ import annotations
