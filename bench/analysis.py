@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -95,12 +95,12 @@ def _time(engine: Engine, expected: list[Any]) -> float:
 def _peak_memory(engine: Engine) -> float:
     """In a run of its own, since the readings slow it down."""
     others, peak = set(census.descendants()), 0
-    analysis = threading.Thread(target=_analyse, args=(engine, PAUSE))
-    analysis.start()
-    while analysis.is_alive():
-        processes = set(census.descendants()) - others
-        peak = max(peak, sum(map(census.proportional_memory, processes)))
-        analysis.join(MEMORY_PERIOD)
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(_analyse, engine, PAUSE)
+        while not wait([running], MEMORY_PERIOD).done:
+            processes = set(census.descendants()) - others
+            peak = max(peak, sum(map(census.proportional_memory, processes)))
+    running.result()
     return peak
 
 

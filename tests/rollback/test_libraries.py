@@ -23,11 +23,7 @@ ARRAY = "import numpy as np\nX = np.random.default_rng(0).random((500, 400))\n"
 
 # module: (what sets it up, an expression that uses its threads)
 LIGHT = {
-    # OpenBLAS heeds its variable only up to the number of cores.
-    "numpy": (
-        ARRAY + "import threadpoolctl\nthreadpoolctl.threadpool_limits(2)",
-        "round((X @ X.T).sum())",
-    ),
+    "numpy": (ARRAY, "round((X @ X.T).sum())"),
     "scipy.fft": (ARRAY, "round(scipy.fft.fft2(X, workers=2)[0, 0].real)"),
     "polars": (
         "table = polars.DataFrame({'k': [1, 2] * 10**5, 'v': range(2 * 10**5)})",
@@ -129,6 +125,8 @@ def test_a_library_works_after_each_rollback(request, make_session, roll_back, t
     else:
         session = make_session(limits=ROOMY, policy=TWO_THREADS)
     session.run(f"import {module}\n{setup}").raise_for_error()
+    if module == "numpy":  # OpenBLAS heeds its variable only up to the number of cores.
+        session.run("import threadpoolctl\nthreadpoolctl.threadpool_limits(2)").raise_for_error()
     first = session.run(use)
     first.raise_for_error()
     assert count_threads(worker_of(session)) > 1
@@ -143,6 +141,7 @@ def test_a_fork_has_its_own_native_pool(make_session):
     setup, use = LIGHT["numpy"]
     session = make_session(limits=ROOMY, policy=TWO_THREADS)
     expected = session.run(setup + use).value
+    assert expected > 0
     with session.fork() as child:
         assert [side.run(use).value for side in (child, session)] == [expected] * 2
 
