@@ -41,6 +41,7 @@ GROUPS = {
     for group in (
         analysis.analysis,
         computing.cpu,
+        computing.short_numpy,
         computing.counting,
         printing.printing,
         steps.steps,

@@ -31,7 +31,7 @@ orders = pd.DataFrame({
     'price': np.where(rng.random(n) < 0.02, np.nan, rng.lognormal(3, 0.5, n).round(2)),
 })
 len(orders)""",
-    "str(orders.describe())",
+    "orders.describe().to_string()",
     "orders.isna().sum().to_dict()",
     "orders['price'] = orders['price'].fillna(orders['price'].median())\nlen(orders)",
     "orders['revenue'] = orders['units'] * orders['price']\nround(orders['revenue'].sum())",
@@ -40,7 +40,7 @@ len(orders)""",
     """customers = pd.DataFrame(dict(customer=range(50_000), tier=rng.choice([*'ABC'], 50_000)))
 joined = orders.merge(customers, on='customer')
 len(joined)""",
-    "str(joined.pivot_table('revenue', 'region', 'tier', 'sum'))",
+    "joined.pivot_table('revenue', 'region', 'tier', 'sum').to_string()",
     "joined = joined.sort_values(['customer', 'day'])\nint(joined['customer'].iloc[-1])",
     """joined['gap'] = joined.groupby('customer')['day'].diff().dt.days
 float(joined['gap'].median())""",

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from functools import partial
 
 import stepbox
 from bench.engines import Field, Run, cpython, stepbox_engine
-from bench.timing import Row, Target, compare, timed
+from bench.timing import Row, Target, Trial, compare, timed
 
 WORK = {
     "calls": "def fib(n):\n    return n if n < 2 else fib(n - 1) + fib(n - 2)\nfib(26)",
@@ -21,11 +22,14 @@ WORK = {
         "        counts[word] = counts.get(word, 0) + 1\n"
         "    return len(' '.join(sorted(counts)))\nwork()"
     ),
-    "numpy": (
-        "import numpy as np\ndef work():\n    a = np.random.default_rng(1).random((700, 700))\n"
-        "    return int(np.sort((a @ a).ravel())[-1])\nwork()"
-    ),
 }
+SHORT_NUMPY = (
+    "import numpy as np\ndef work():\n    a = np.random.default_rng(1).random((700, 700))\n"
+    "    return int(np.sort((a @ a).ravel())[-1])\nwork()"
+)
+# Seconds. OpenBLAS's threads spin for 0.1 after their work, and would slow the next contender.
+SPINNING = 0.3
+IN_A_ROW = 10
 
 # Seconds that a model takes, at the least, to write its next step.
 THINKING = 1.0
@@ -55,8 +59,22 @@ def _race(runs: dict[str, Run], code: str, seconds: float, pause: float) -> dict
 def cpu(field: Field) -> Iterator[Row]:
     for name, code in WORK.items():
         with field.sessions() as runs:
-            target = Target(1.15 if name == "numpy" else 1.05, "CPython")
-            yield Row(f"CPU-bound: {name}", _race(runs, code, 10, 0.005), [target])
+            yield Row(f"CPU-bound: {name}", _race(runs, code, 10, 0.005), [Target(1.05, "CPython")])
+
+
+def short_numpy(field: Field) -> Iterator[Row]:
+    def in_a_row(step: Trial) -> float:
+        time.sleep(SPINNING)
+        step()
+        return sum(step() for _ in range(IN_A_ROW)) / IN_A_ROW
+
+    with stepbox_engine(field.pool)({}) as ours, cpython({}) as plain:
+        expected = plain(SHORT_NUMPY)
+        trials: dict[str, Trial] = {
+            name: partial(in_a_row, timed(partial(run, SHORT_NUMPY), expected, pause=0.005))
+            for name, run in (("stepbox", ours), ("CPython", plain))
+        }
+        yield Row("Short numpy steps, 5 ms apart", compare(trials, 10), [Target(1.15, "CPython")])
 
 
 def counting(field: Field) -> Iterator[Row]:
