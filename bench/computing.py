@@ -75,6 +75,8 @@ def short_numpy(field: Field) -> Iterator[Row]:
             for name, run in (("stepbox", ours), ("CPython", plain))
         }
         yield Row("Short numpy steps, 5 ms apart", compare(trials, 10), [Target(1.15, "CPython")])
+        samples = _race({"stepbox": ours, "CPython": plain}, SHORT_NUMPY, 8, SPINNING)
+        yield Row("The same, after a pause", samples, [Target(1.15, "CPython")])
 
 
 def counting(field: Field) -> Iterator[Row]:

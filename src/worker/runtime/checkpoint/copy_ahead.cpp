@@ -52,8 +52,7 @@ class HiddenWrites {
     const std::int64_t faults = usage().ru_minflt - faults_before_step_;
     const auto touched =
         static_cast<std::uint64_t>(std::max<std::int64_t>(faults, 0)) * page_size();
-    if (bytes_left_shared_ < wire::kCopyAheadThreshold || 2 * touched < bytes_left_shared_)
-      return 0;
+    if (bytes_left_shared_ < kSmallestMapping || 2 * touched < bytes_left_shared_) return 0;
     return pauses_ = std::min(2 * pauses_, kMostPauses);
   }
   void note_left_shared(std::uint64_t bytes) { bytes_left_shared_ = bytes; }
