@@ -6,8 +6,8 @@ import textwrap
 
 import pytest
 
-from security.harness import each, value_of
-from stepbox import Limits
+from security.harness import each, require_landlock, value_of
+from stepbox import Limits, Policy, Pool
 
 CHANGES = {
     "path": "os.chmod('file', 0o751); os.utime('file', (5, 6))",
@@ -105,6 +105,24 @@ def test_a_hard_link_changes_no_mode_or_time_in_a_writable_grant(gated_or_contro
     result = gated_or_control.attempt(code, path=outside, write=[outside.parent])
     is_changed = (outside.stat().st_mode, outside.stat().st_mtime) != before
     assert result.ok == is_changed == gated_or_control.is_control
+
+
+@pytest.mark.parametrize("holds_libraries", [False, True])
+def test_with_processes_only_a_folder_of_libraries_lets_a_link_change_a_mode(
+    outside, monkeypatch, holds_libraries
+):
+    """The security page names this exception."""
+    require_landlock()
+    if holds_libraries:
+        paths = [str(outside.parent), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
+        monkeypatch.setenv("LD_LIBRARY_PATH", ":".join(paths))
+    before = outside.stat().st_mode
+    with (
+        Pool(policy=Policy(processes=True, write=[outside.parent])) as pool,
+        pool.session() as session,
+    ):
+        result = session.run(f"import os; os.link({str(outside)!r}, 'a'); os.chmod('a', 0o400)")
+    assert result.ok == (outside.stat().st_mode != before) == holds_libraries
 
 
 @pytest.mark.parametrize(("code", "words"), **each(MISTAKES))
