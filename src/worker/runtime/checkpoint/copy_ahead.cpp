@@ -44,7 +44,7 @@ std::array<Block, 16384> blocks;
 
 // Reading a Python object writes its reference count and writes it back, which no fingerprint
 // shows. So all blocks are copied after a step whose faults could have covered half of the pages
-// that were left shared. The copies then cost at most twice what that step has paid.
+// that were left shared. A pause then copies at most twice as many more as that step did.
 class HiddenWrites {
  public:
   // For how many pauses every block is to be copied from now on. It doubles each time.
