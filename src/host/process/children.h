@@ -115,6 +115,10 @@ class Children {
  private:
   enum class Mode { kRunning, kFrozen, kKilled };
 
+  // A caller that computes on shows no sign that its fork has returned. After this long, its child
+  // is taken to be among those that a scan finds.
+  static constexpr std::chrono::milliseconds kLongestFork{250};
+
   // A fork that was allowed, and whose child no scan is sure to have seen.
   struct Birth {
     std::uint64_t number;
@@ -123,6 +127,10 @@ class Children {
     sys::Instant at;
     bool has_returned = false;
   };
+
+  static std::optional<sys::ProcessFacts> facts_of(pid_t pid);
+  static std::string name_of(const Child& child);
+  static bool reads_as_its_parent(pid_t child, pid_t parent);
 
   // These need the lock.
   bool has(pid_t task) const;
