@@ -14,7 +14,7 @@ from stepbox._model.result import Result
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import BinaryIO
+    from typing import Any, BinaryIO
 
     from stepbox._host.pausing.paused_step import PausedStep
     from stepbox._host.pausing.replay import Replay
@@ -27,15 +27,15 @@ def run_step(
     override: Limits | None,
     stdin: bytes | BinaryIO | None,
     script: Script | None = None,
-    **flags: bool,
+    **flags: Any,
 ) -> Result:
     """`session` is the one that observers are told of, and `flags` are those of `StepRequest`."""
     source = code if script and isinstance(code, bytes) else source_bytes(code)
     text = code if isinstance(code, str) else code.decode(errors="replace")
-    request = StepRequest(source, limits_for_step(driver, override))
-    request.dialect, request.stdin, request.script = driver.dialect, stdin, script
-    if flags:
-        vars(request).update(flags)
+    limits = limits_for_step(driver, override)
+    request = StepRequest(
+        source, limits, dialect=driver.dialect, stdin=stdin, script=script, **flags
+    )
     return take_step(session, driver, request, text)
 
 
