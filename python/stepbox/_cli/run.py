@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_saving_arguments(parser)
     add_single_session_arguments(parser)
     parser.epilog = (
+        "Output is shown whole, and is cut only with --output or --json. "
         "Every step runs, even after one has failed. Exit codes, by the first step that failed: "
         "0 none did, 1 the code raised or was refused, 2 wrong usage or an unreadable file, "
         "3 a limit or a crash stopped it, 4 no sandbox could be made. With --script it is the "
