@@ -110,6 +110,8 @@ void bind_pool(nb::module_& module) {
       .def("open", &open_session)
       .def("close", [](const Pool& pool) { without_gil([&] { pool.engine->close(); }); })
       .def("has_expired", [](const Pool& pool) { return pool.engine->launcher().has_expired(); })
+      .def("preload_judge",
+           [](const Pool& pool) { without_gil([&] { pool.engine->launcher().preload_judge(); }); })
       .def("protections", [](const Pool& pool) {
         nb::list protections;
         for (const Protection& one : pool.engine->protections()) protections.append(to_python(one));

@@ -186,9 +186,11 @@ struct Warning {
 // The body is the path of an installed source file that the worker found no bytecode for.
 using Uncompiled = Bare<FrameType::kUncompiled>;
 
-// The byte that asks a template for a compiler, with the read end of its pipe. Any other byte
-// comes with a link, and asks for a worker.
+// The host's orders to a template are one byte each. Any but these comes with a link, and asks for
+// a worker. The first asks for a compiler, with the read end of its pipe.
 inline constexpr std::byte kCompilerOrder{1};
+// The template is to import what isolated tests need.
+inline constexpr std::byte kPreloadJudgeOrder{2};
 
 // The kinds that the worker may claim. All others are the host's to find.
 enum class FailureKind : std::uint8_t {

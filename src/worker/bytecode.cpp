@@ -1,11 +1,10 @@
 #include "worker/bytecode.h"
 
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
 
-#include "sys/packets.h"
+#include "sys/fd.h"
 #include "worker/cpython/guest.h"
 #include "worker/runtime/state.h"
 #include "worker/step/session.h"
@@ -50,16 +49,11 @@ void report_uncompiled_files() {
   guest_function("bytecode", "report_misses")(py::Ref::own(PyCFunction_New(&definition, nullptr)));
 }
 
-bool serve_compiler_order(const confine::Plan& plan, int socket) {
-  std::byte order{};
-  sys::retry_interrupted([&] { return ::recv(socket, &order, 1, MSG_PEEK); });
-  if (order != wire::kCompilerOrder) return false;
-  if (const sys::Fd orders = std::move(sys::receive_descriptors(socket)[0])) {
-    PyOS_BeforeFork();
-    if (::fork() == 0) become_compiler(plan, orders);
-    PyOS_AfterFork_Parent();
-  }
-  return true;
+void fork_compiler(const confine::Plan& plan, const sys::Fd& orders) {
+  if (!orders) return;
+  PyOS_BeforeFork();
+  if (::fork() == 0) become_compiler(plan, orders);
+  PyOS_AfterFork_Parent();
 }
 
 }  // namespace stepbox::worker

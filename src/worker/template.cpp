@@ -3,6 +3,7 @@
 #include "values/python.h"
 
 #include <fcntl.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -12,6 +13,7 @@
 #include "sys/packets.h"
 #include "sys/process.h"
 #include "wire/launch.h"
+#include "wire/messages.h"
 #include "worker/bytecode.h"
 #include "worker/cpython/frames.h"
 #include "worker/cpython/guest.h"
@@ -199,6 +201,21 @@ void fork_worker(const confine::Plan& plan, wire::LinkEnds link) {
   PyOS_AfterFork_Parent();
 }
 
+// Waits for the host's next order. One for a worker is left unread, and then this is false.
+bool serve_other_order(const confine::Plan& plan) {
+  std::byte order{};
+  sys::retry_interrupted([&] { return ::recv(wire::kHostSocketFd, &order, 1, MSG_PEEK); });
+  if (order != wire::kCompilerOrder && order != wire::kPreloadJudgeOrder) return false;
+  const sys::Descriptors passed = sys::receive_descriptors(wire::kHostSocketFd);
+  if (order == wire::kCompilerOrder) {
+    fork_compiler(plan, passed[0]);
+  } else {
+    guest_function("startup", "preload_judge")();
+    warm_up();
+  }
+  return true;
+}
+
 void serve_launches() {
   wire::FrameReader reader;
   const auto first = wire::receive_frame(reader, wire::kHostSocketFd);
@@ -217,7 +234,7 @@ void serve_launches() {
   sys::check(::sigaction(SIGCHLD, &reaper, nullptr), "watch for workers' ends");
   if (!setup.warm_up_later) warm_up();
   for (bool is_cold = setup.warm_up_later;; is_cold = false) {
-    while (serve_compiler_order(*plan, wire::kHostSocketFd)) {
+    while (serve_other_order(*plan)) {
     }
     std::optional<wire::LinkEnds> link = wire::receive_link(wire::kHostSocketFd);
     if (!link) return;

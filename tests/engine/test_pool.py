@@ -69,6 +69,28 @@ def test_sessions_survive_the_templates_death_and_new_ones_can_be_made():
         assert [pool.session().run("1").value for _ in range(3)] == [1, 1, 1]
 
 
+def test_only_a_template_that_serves_isolated_tests_imports_what_they_need():
+    def judge(**options):
+        cases = [{"test": "assert one() == 1"}, {"test": "assert one() == 2"}]
+        verdict = pool.judge("def one(): return 1", cases, **options)
+        assert [case.verdict for case in verdict.cases] == ["accepted", "wrong_answer"]
+
+    def has_imported():
+        with pool.session() as session:
+            return session.run("import sys; 'stepbox._guest.judging.isolated' in sys.modules").value
+
+    with Pool(spare=0) as pool:
+        for _ in range(2):  # The second time, on a template that has replaced the first.
+            judge(isolated=False)
+            assert has_imported() is False
+            judge()
+            assert has_imported() is True
+            judge()
+            template = parent_of(worker_of(pool.session()))
+            os.kill(template, signal.SIGKILL)
+            assert eventually(lambda pid=template: not is_alive(pid))
+
+
 def test_closing_a_pool_ends_its_sessions():
     with Pool() as pool:
         session = pool.session()

@@ -72,7 +72,7 @@ class LocalPool:
         self.idle_expiry = idle_expiry
         native = self._native = _core.Pool(self)
         self.protections, self.has_expired = native.protections, native.has_expired
-        self.close = native.close
+        self.close, self.preload_judge = native.close, native.preload_judge
 
     @property
     def cores(self) -> int:

@@ -87,6 +87,9 @@ class EnginePool(Protocol):
     def is_local(self) -> bool:
         """Whether its engines take open files."""
 
+    def preload_judge(self) -> None:
+        """Isolated tests are coming, which later workers may be made ready for."""
+
     def open(self, settings: SessionSettings, /) -> Engine: ...
     def protections(self) -> list[Protection]: ...
     def close(self) -> None: ...

@@ -105,6 +105,16 @@ def warm_up() -> None:
     gc.freeze()
 
 
+def preload_judge() -> None:
+    """What holds for `_COMMON` holds for these. Both sides of a test inherit what they set up."""
+    from contextlib import suppress
+
+    with suppress(Exception):  # The session that needs the module then reports the fault.
+        for name in ("isolated", "solution", "solution_link"):
+            __import__(f"stepbox._guest.judging.{name}")
+    gc.freeze()
+
+
 def note_grant(path: str, writable: bool) -> None:
     granted[path] = writable
 

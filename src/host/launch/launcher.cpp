@@ -139,6 +139,11 @@ void Launcher::order_bytecode(std::string_view path) {
   if (lock && template_) compiler_.order(*template_, path);
 }
 
+void Launcher::preload_judge() {
+  const std::lock_guard lock(mutex_);
+  if (template_) template_->preload_judge();
+}
+
 std::string Launcher::make_folder() {
   const std::lock_guard lock(mutex_);
   ensure_started();

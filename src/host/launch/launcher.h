@@ -46,6 +46,9 @@ class Launcher : public EventHandler {
   // Has bytecode written for a source file that a worker names, if that can be done at once.
   void order_bytecode(std::string_view path);
 
+  // Has the template import what isolated tests need, so that later workers start with it.
+  void preload_judge();
+
   // A new private folder. The keeper removes it if the host dies.
   std::string make_folder();
 

@@ -75,6 +75,11 @@ bool TemplateClient::order_compiler(int orders) const {
   return sys::send_packet(socket_.get(), std::span(&wire::kCompilerOrder, 1), {orders});
 }
 
+void TemplateClient::preload_judge() {
+  if (has_judge_) return;
+  has_judge_ = sys::send_packet(socket_.get(), std::span(&wire::kPreloadJudgeOrder, 1), {});
+}
+
 std::optional<FreshWorker> await_worker(LinkEnds link, std::string& complaint) {
   // No code has run in this process yet, so its descriptors can be believed.
   const sys::Instant deadline = sys::Clock::now() + kForkDeadline;

@@ -34,10 +34,13 @@ class TemplateClient {
   std::optional<LinkEnds> order_worker(std::chrono::milliseconds patience) const;
   // Never waits. `orders` is the read end of a pipe: see CompilerClient.
   bool order_compiler(int orders) const;
+  // Never waits, and does nothing once it has been done.
+  void preload_judge();
 
  private:
   sys::Fd socket_;
   wire::TemplateReady facts_;
+  bool has_judge_ = false;
 };
 
 // Waits for an ordered worker. Empty if it died first, and then `complaint` has its last words.

@@ -17,7 +17,7 @@ from stepbox._model.errors import SandboxError
 from stepbox._model.limits import Limits
 from stepbox._model.policy import Policy, Protection
 from stepbox._model.result import Error
-from stepbox._values.portable import decoding, encoding
+from stepbox._values import portable
 from stepbox._values.portable.bounds import UNBOUNDED
 
 if TYPE_CHECKING:
@@ -30,14 +30,14 @@ _ENVELOPE = 4096
 
 
 class _PortableCodec:
-    Encoded = encoding.Encoded
-    decode = staticmethod(decoding.decode)
+    Encoded = portable.Encoded
+    decode = staticmethod(portable.decode)
 
     def __init__(self, max_request: int) -> None:
         self._max_size = max_request - _ENVELOPE
 
-    def encode(self, value: object, converter: object, /) -> encoding.Encoded:
-        encoded = encoding.encode(value, converter)
+    def encode(self, value: object, converter: object, /) -> portable.Encoded:
+        encoded = portable.encode(value, converter)
         if len(encoded) > self._max_size:
             raise TypeError(
                 f"it is larger than the {self._max_size:,} bytes that the server takes at once "
@@ -276,6 +276,9 @@ class RemotePool:
         if self._is_closed:
             engine.close()
             self._require_open()
+
+    def preload_judge(self) -> None:
+        """The protocol has no word for this, so the server's workers import what they need."""
 
     def protections(self) -> list[Protection]:
         return list(self._protections)

@@ -84,6 +84,7 @@ def with_room_to_cross(limits: Limits) -> Limits:
 
 def run_isolated(trial: Trial, session: Session, limits: Limits, case: dict[str, object]) -> object:
     """The test's report. `session` is the test's, and `limits` are for its own work."""
+    driver_of(session).pool.preload_judge()
     trial.call("solution.prepare_to_serve", trial.remaining().cpu_time)
     if trial.failure:
         return None
