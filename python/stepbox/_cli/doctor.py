@@ -52,7 +52,7 @@ def _machine() -> str:
 
 def _row(mechanism: mechanisms.Mechanism) -> dict[str, object]:
     name, is_given, lost, setting = mechanism
-    detail = "given" if is_given else f"Lost: {lost}. {setting}"
+    detail = "available" if is_given else f"Lost: {lost}. {setting}"
     return {"name": name, "status": "ok" if is_given else "missing", "detail": detail}
 
 

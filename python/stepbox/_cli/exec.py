@@ -21,8 +21,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_single_session_arguments(parser, images=False)
     parser.set_defaults(shell=True)
     parser.epilog = (
-        "The command gets this one's standard input. The exit code is its own, 128 plus a signal's "
-        "number, 2 for wrong usage, 3 if a limit stopped it, or 4 if no sandbox could be made."
+        "The command gets this one's standard input. Its output is shown whole, and is cut only "
+        "with --output or --json. The exit code is its own, 128 plus a signal's number, 126 or 127 "
+        "if it cannot start, 2 for wrong usage, 3 if a limit stopped it, or 4 if no sandbox could "
+        "be made."
     )
 
 

@@ -99,7 +99,7 @@ def add_session_arguments(
     policy.add_argument(
         "--shell",
         action="store_true",
-        help="the same, with servers on loopback, background jobs, and a home and /tmp of its own",
+        help="the same, with servers on loopback, background jobs, and folders of its own",
     )
     policy.add_argument(
         "--confinement", choices=CONFINEMENTS, default="required", help="(default: required)"

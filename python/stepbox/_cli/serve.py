@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     add("--port", type=_port, default=8080, help="0 takes a free one (default: %(default)s)")
-    add("--token", help="what clients must present (default: $STEPBOX_TOKEN, which ps hides)")
+    add("--token", help="what clients must present (default: $STEPBOX_TOKEN, unseen by ps)")
     add("--allow-anyone", action="store_true", help="listen beyond loopback without a token")
     add("--certfile", metavar="FILE", help="serve TLS with this PEM certificate chain")
     add("--keyfile", metavar="FILE", help="its private key, unless that is in the same file")

@@ -13,9 +13,11 @@ _PACKAGES = ("mcp", "pydantic", "anyio", "httpx2", "dotenv", "platformdirs")
 def add_server_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("other MCP servers").add_argument
     add("--servers", metavar="FILE", help="a client's settings: each server becomes a namespace")
-    for flag, meaning in (("ask", "need the user's approval"), ("allow", "are made without one")):
-        text = f"calls that {meaning}, such as 'crm.delete_*'"
-        add(f"--{flag}-tool", action="append", metavar="LIST", help=text)
+    for flag, text in (
+        ("--ask-tool", "calls that need the user's approval, such as 'crm.delete_*'"),
+        ("--allow-tool", "calls that need no approval, such as 'crm.find_*'"),
+    ):
+        add(flag, action="append", metavar="LIST", help=text)
     add(
         "--server-timeout",
         type=float,
