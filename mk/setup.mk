@@ -34,9 +34,11 @@ $(STAMPS)/build $(STAMPS)/test $(STAMPS)/lint: $(STAMPS)/%: pyproject.toml | $(S
 	$(INSTALL) --group $*
 	touch $@
 
-# The other extras' packages need Python 3.11.
-EXTRAS_OF_3_10 := $(addprefix --extra=,client dspy openai-agents opentelemetry sentry serve smolagents)
-EXTRAS = $(if $(findstring 3.10.,$(shell $(PY) --version)),$(EXTRAS_OF_3_10),--all-extras)
+# The other extras' packages need Python 3.11, and Ray has no wheel for 3.15.
+EXTRAS_OF_3_10 := client dspy openai-agents opentelemetry sentry serve smolagents
+EXTRAS_OF_3_15 := $(EXTRAS_OF_3_10) fastmcp langchain mcp parquet pydantic-ai
+VENV_VERSION = $(shell $(PY) -c 'import sys; print("%d_%d" % sys.version_info[:2])')
+EXTRAS = $(or $(addprefix --extra=,$(EXTRAS_OF_$(VENV_VERSION))),--all-extras)
 
 $(STAMPS)/all: $(STAMPS)/libraries $(STAMPS)/test
 	$(INSTALL) $(EXTRAS) -r pyproject.toml --group frameworks

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 
 # Whether `__main__` starts with an `__annotations__` dict.
 MAIN_HAS_ANNOTATIONS = sys.version_info < (3, 14)
+# Whether a script has the name `__cached__`.
+SCRIPT_HAS_CACHED = sys.version_info < (3, 15)
 
 
 def missing_suggestion(error: BaseException) -> str:

@@ -15,6 +15,7 @@ from stepbox._guest.saving.calls import Call, Later, is_constant
 from stepbox._guest.tools import registry
 
 _NEEDED_TO_CREATE = ("__module__", "__slots__", "__orig_bases__")
+_PLAIN_MEMBERS = vars(type("Plain", (), {}))
 _LAZY_ANNOTATIONS = {"__annotate__", "__annotate_func__", "__annotations_cache__"}
 # What other members may need in order to load, and what hashing or generating a dataclass does.
 _NEEDED_FIRST = ("__parameters__", "__type_params__", "__orig_bases__")
@@ -134,13 +135,20 @@ def _describe(kind: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     return make, arguments, state
 
 
+def _is_made_with_class(kind: type, name: str, member: Any) -> bool:
+    """From Python 3.15 on, all classes share the descriptors of `__dict__` and `__weakref__`."""
+    return type(member) in rebuild.FIELD_TYPES and (
+        member.__objclass__ is kind or member is _PLAIN_MEMBERS.get(name)
+    )
+
+
 def _members(kind: Any) -> dict[str, Any]:
     members = {
         name: value
         for name, value in vars(kind).items()
         if name != "_abc_impl"
         and name not in _LAZY_ANNOTATIONS
-        and not (type(value) in rebuild.FIELD_TYPES and value.__objclass__ is kind)
+        and not _is_made_with_class(kind, name, value)
     }
     if not _LAZY_ANNOTATIONS.isdisjoint(vars(kind)):
         members["__annotations__"] = annotations_of(kind)

@@ -6,13 +6,16 @@ import os
 import sys
 from _frozen_importlib_external import SourceFileLoader
 
+from stepbox._guest.compat.versions import SCRIPT_HAS_CACHED
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 
 def special_names(path: str) -> dict[str, object]:
-    return {"__file__": path, "__cached__": None, "__loader__": SourceFileLoader("__main__", path)}
+    cached = {"__cached__": None} if SCRIPT_HAS_CACHED else {}
+    return {"__file__": path, **cached, "__loader__": SourceFileLoader("__main__", path)}
 
 
 def unshadow(folder: str) -> None:
