@@ -33,8 +33,8 @@ test-slow: $(INSTALLED) | site-programs
 # test-python3.13 and so on: the suites that depend on the interpreter, with a build of its own.
 THIS_PYTHON = $(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 OTHER_PYTHONS = $(filter-out $(THIS_PYTHON),3.10 3.11 3.12 3.13 3.14 3.15)
-PYTHON_SUITES ?= $(addprefix tests/,cli engine guards named rollback saving scripts server values \
-	security/test_refusal_oracles.py integrations/test_prompt.py)
+PYTHON_SUITES ?= $(addprefix tests/,cli engine guards judge named rollback saving scripts server \
+	values security/test_refusal_oracles.py integrations/test_prompt.py)
 
 test-python3.%:
 	python=$$(mk/find-python.sh 3.$* $(CURDIR)/build/python3.$*/conda) && \

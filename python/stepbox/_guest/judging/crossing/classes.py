@@ -38,6 +38,7 @@ _UNLISTED = {
     for name, kind in reversed(vars(module).items())
     if type(kind) is type and kind.__module__ == "builtins" and not hasattr(builtins, kind.__name__)
 }
+_SENTINEL = vars(builtins).get("sentinel")  # Since Python 3.15.
 _CODE_MODULES = ("__main__", "solution")
 # Their classes have powers over a test, such as to skip it.
 _RUNNERS = ("unittest", "pytest", "_pytest", "bdb", "stepbox")
@@ -108,13 +109,24 @@ def find_class(origin: Origin) -> Any:
 
 def marker_origin(value: object) -> Origin | None:
     """The name of a library's constant that has nothing but its identity, such as a `MISSING`."""
+    if (module := _marker_module(value)) is None:
+        return None
+    names = (name for name, each in vars(sys.modules[module]).items() if each is value)
+    return next(((module, name) for name in names), None)
+
+
+def _marker_module(value: object) -> str | None:
     kind = type(value)
+    if kind is _SENTINEL:
+        module = value.__module__
+        is_loaded = type(module) is str and sys.modules.get(module) is not None
+        is_library = is_loaded and module.partition(".")[0] not in (*_CODE_MODULES, *_RUNNERS)
+        return module if is_library else None
     methods = {name for name, member in vars(kind).items() if callable(member)}
     is_plain = kind.__bases__ == (object,) and methods <= {"__init__", "__repr__"}
     if not is_plain or (origin := origin_of(kind)) is None or find_class(origin) is None:
         return None
-    names = (name for name, each in vars(sys.modules[origin[0]]).items() if each is value)
-    return next(((origin[0], name) for name in names), None)
+    return origin[0]
 
 
 def load(origin: Origin) -> Any:
