@@ -37,12 +37,15 @@ def is_alive(pid):
 
 
 def parent_of(pid):
-    return int(_status(pid)[1])
+    """Never 0, since a signal for that would reach the tests' own process group."""
+    if parent := int(_status(pid)[1]):
+        return parent
+    raise ProcessLookupError(f"process {pid} has gone, or has no parent")
 
 
 def children_of(parent):
     pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
-    return [pid for pid in pids if parent_of(pid) == parent and is_alive(pid)]
+    return [pid for pid in pids if int(_status(pid)[1]) == parent and is_alive(pid)]
 
 
 def descendants_of(parent):

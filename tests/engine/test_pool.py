@@ -86,7 +86,8 @@ def test_only_a_template_that_serves_isolated_tests_imports_what_they_need():
             judge()
             assert has_imported() is True
             judge()
-            template = parent_of(worker_of(pool.session()))
+            with pool.session() as session:
+                template = parent_of(worker_of(session))
             os.kill(template, signal.SIGKILL)
             assert eventually(lambda pid=template: not is_alive(pid))
 
